@@ -1,0 +1,54 @@
+"""How a log was read, and what became of each of its rows."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+def _fate(label: str) -> Any:
+    return field(default=0, metadata={"label": label})
+
+
+@dataclass(frozen=True)
+class Account:
+    """Each row has exactly one fate, so the counts add up to `rows`."""
+
+    files: tuple[str, ...] = ()
+    columns: dict[str, str] = field(default_factory=dict)  # role -> the column's name
+    min_rating: float | None = None
+    lines_skipped: int = 0  # lines that are not rows, such as a title above the header
+    untimed: int = 0  # events kept although their time is missing
+
+    used: int = _fate("used")
+    repeated: int = _fate("repeated")
+    low_rated: int = _fate("low-rated")
+    blank: int = _fate("blank or not data")
+    filtered_out: int = _fate("filtered out")
+    no_user: int = _fate("with no user")
+    no_item: int = _fate("with no item")
+    no_number: int = _fate("with a missing or infinite number")
+    not_positive: int = _fate("not positive (returns, zeros)")
+    too_rare: int = _fate("below the minimum counts")
+
+    @property
+    def fates(self) -> dict[str, int]:
+        return {fate.metadata["label"]: getattr(self, fate.name) for fate in fields(self) if fate.metadata}
+
+    @property
+    def rows(self) -> int:
+        return sum(self.fates.values())
+
+    def lines(self) -> list[str]:
+        """The summary that every run prints, as plain text."""
+        lines = []
+        if self.columns:
+            lines.append("Columns: " + ", ".join(f"{role} = {name}" for role, name in self.columns.items()))
+        if self.rows:
+            fates = ", ".join(f"{count:,} {label}" for label, count in self.fates.items() if count)
+            lines.append(f"Rows: {self.rows:,} = {fates}")
+        if self.min_rating is not None:
+            lines.append(f"Ratings below {self.min_rating:g} count as seen but not liked (--min-rating moves this)")
+        if self.untimed:
+            lines.append(f"Events with no time: {self.untimed:,}")
+        if self.lines_skipped:
+            lines.append(f"Lines skipped above the table: {self.lines_skipped:,}")
+        return lines

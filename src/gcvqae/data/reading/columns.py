@@ -1,0 +1,96 @@
+"""Which column plays which role."""
+
+import re
+from collections.abc import Callable
+
+from gcvqae.data.reading.names import ROLES, plain, rank
+from gcvqae.data.reading.options import ReadOptions, flag
+from gcvqae.data.reading.shape import is_number
+from gcvqae.data.reading.table import Table, shown
+from gcvqae.errors import GcvqaeError
+
+_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
+_UNIX_TIME = re.compile(r"([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d+)?")
+
+
+def describe(table: Table) -> str:
+    if table.has_header:
+        return f"The columns are {shown(table.names, 30)}."
+    return f"No header was found, and the first row is {shown(table.sample[0])}."
+
+
+def find_column(table: Table, wanted: str | int, option: str) -> int:
+    """The position of the column that the user asked for."""
+    wanted = str(wanted)
+    for spelling in (str.strip, plain):
+        found = [place for place, name in enumerate(table.names) if spelling(name) == spelling(wanted)]
+        if len(found) == 1:
+            return found[0]
+    if re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(table.names):
+        return int(wanted) - 1
+    raise GcvqaeError(f"{flag(option)}: no single column is {wanted!r}. {describe(table)} Give a name or a position.")
+
+
+def named_column(table: Table, role: str, free: list[int]) -> int | None:
+    """The free column whose name fits the role best."""
+    ranks = {place: fit for place in free if (fit := rank(table.names[place], role)) is not None}
+    best = [place for place, fit in ranks.items() if fit == min(ranks.values())]
+    if len(best) > 1 and role not in ("title", "event"):
+        candidates = shown(table.names[place] for place in best)
+        raise GcvqaeError(f"The {role} could be in any of {candidates}. Choose with --{role}-column NAME.")
+    return best[0] if best else None
+
+
+def choose_columns(table: Table, options: ReadOptions) -> dict[str, int]:
+    """The position of each role's column. The role "number" is a rating or weight that no name tells apart."""
+    asked = {role: wanted for role in ROLES if (wanted := getattr(options, f"{role}_column")) is not None}
+    if options.items is not None:
+        asked["title"] = "none"
+    chosen = {
+        role: find_column(table, wanted, f"{role}_column")
+        for role, wanted in asked.items()
+        if str(wanted).lower() != "none"
+    }
+    open_roles = [role for role in ROLES if role not in asked]
+    (_choose_by_name if table.has_header else _choose_by_position)(table, chosen, open_roles)
+    if missing := [role for role in ("user", "item") if role not in chosen]:
+        fix = " ".join(f"--{role}-column NAME" for role in missing)
+        raise GcvqaeError(
+            f"Cannot tell which column holds the {' and the '.join(missing)}. {describe(table)} Add {fix}."
+        )
+    if chosen["user"] == chosen["item"]:
+        raise GcvqaeError("--user-column and --item-column must be different columns.")
+    return chosen
+
+
+def _free(table: Table, chosen: dict[str, int]) -> list[int]:
+    return [place for place in range(len(table.names)) if place not in chosen.values()]
+
+
+def _choose_by_name(table: Table, chosen: dict[str, int], open_roles: list[str]) -> None:
+    is_ranking = {"score", "rank"} <= set(map(plain, table.names))  # its scores are not ratings
+    for role in open_roles:
+        free = [place for place in _free(table, chosen) if not (is_ranking and plain(table.names[place]) == "score")]
+        if (place := named_column(table, role, free)) is not None:
+            chosen[role] = place
+    missing, free = {"user", "item"} - set(chosen), _free(table, chosen)
+    if len(table.names) == 2 and len(missing) == len(free) == 1:
+        chosen[missing.pop()] = free[0]
+
+
+def _choose_by_position(table: Table, chosen: dict[str, int], open_roles: list[str]) -> None:
+    """The user and the item come first, then perhaps a number. The time is told by its look."""
+
+    def mostly(place: int, test: Callable[[str], object]) -> bool:
+        cells = [row[place] for row in table.sample if place < len(row) and row[place]]
+        return sum(bool(test(cell)) for cell in cells) > 0.8 * len(cells)
+
+    for role in ("user", "item"):
+        if role in open_roles and (free := [p for p in _free(table, chosen) if not mostly(p, _DATE.fullmatch)]):
+            chosen[role] = free[0]
+    times = [p for p in _free(table, chosen) if mostly(p, _DATE.fullmatch) or mostly(p, _UNIX_TIME.fullmatch)]
+    if times and "time" in open_roles:
+        chosen["time"] = times[0]
+    rest = [place for place in _free(table, chosen) if place not in times and place > chosen.get("item", 0)]
+    if rest and {"rating", "weight"} <= set(open_roles) and mostly(rest[0], is_number):
+        chosen["number"] = rest[0]

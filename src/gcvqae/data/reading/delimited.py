@@ -1,0 +1,142 @@
+"""Delimited text, parsed a block at a time on all cores."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.quoting import delimiter_for, ends_inside_quotes, split_rows, standard_text
+from gcvqae.data.reading.shape import Shape, find_shape
+from gcvqae.data.reading.table import Table, join_parts, shown
+from gcvqae.errors import GcvqaeError
+
+BLOCK_SIZE = 1 << 20
+_HEAD_LINES = 200
+_HEAD_LINE_SIZE = 50_000
+_MAX_THREADS = 8  # one thread feeds them, and keeps no more than these busy
+
+OpenText = Callable[[], AbstractContextManager[TextIO]]
+
+
+def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool = False) -> Table:
+    with open_text() as text:
+        lines = islice(text, _HEAD_LINES)
+        head = "".join(line if len(line) < _HEAD_LINE_SIZE else line[:_HEAD_LINE_SIZE] + "\n" for line in lines)
+    shape = find_shape(head, options, one_column)
+    if shape.is_lists:
+        names, parse = ["first on each line", "rest of the line"], _parse_lists
+    else:
+        names, parse = shape.header or [f"column {place + 1}" for place in range(shape.width)], _parse_table
+
+    def load(places: list[int]) -> list[pa.ChunkedArray]:
+        with open_text() as text:
+            deque(islice(text, shape.first_line), maxlen=0)
+            parts = _in_parallel(partial(parse, shape, places), _blocks(text, shape.separator))
+            return join_parts(parts, len(places))
+
+    has_header = shape.header is not None
+    return Table(
+        names,
+        load,
+        has_header=has_header and not shape.is_lists,
+        sample=shape.sample or [[]],
+        separator=shape.separator,
+        lines_skipped=shape.first_line - has_header,
+    )
+
+
+def _blocks(text: TextIO, separator: str) -> Iterator[str]:
+    """Runs of whole rows."""
+    while block := text.read(BLOCK_SIZE) + text.readline():
+        rest = []
+        if ends_inside_quotes(block, separator):
+            for line in islice(text, 10_000):
+                rest.append(line)
+                if line.count('"') % 2:
+                    break
+        yield block + "".join(rest)
+
+
+def _in_parallel(
+    parse: Callable[[str], list[pa.ChunkedArray]], blocks: Iterator[str]
+) -> Iterator[list[pa.ChunkedArray]]:
+    """Like `Executor.map`, but holding only a few blocks at a time."""
+    threads = min(pa.cpu_count(), _MAX_THREADS)
+    pending: deque[Future[list[pa.ChunkedArray]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in blocks:
+            pending.append(pool.submit(parse, block))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+    if shape.separator == " " and ("  " in block or "\n " in block):
+        return _parse_uneven(shape, places, block)
+    data = standard_text(block, shape.separator).encode()
+    names = [str(place) for place in range(shape.width)]
+    wanted = [names[place] for place in places]
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter_for(shape.separator), newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return _parse_uneven(shape, places, block)
+    return [_packed(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()) for column in columns]
+
+
+def _parse_uneven(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+    """Short rows are filled with blanks. In a long row, there is no telling which value belongs where."""
+    rows = [row for _, row in split_rows(block, shape.separator)]
+    for row in rows:
+        if len(row) > shape.width and "".join(row[shape.width :]).strip():
+            hint = "" if shape.header else " If each line is a user and then their items, add --layout lists."
+            raise GcvqaeError(
+                f"The table has {shape.width} columns, but this row has {len(row)}: {shown(row)}. "
+                f"Put quotes around values that hold {shape.separator!r}, or set --separator.{hint}"
+            )
+    return [_packed(pa.array([row[p] if p < len(row) else "" for row in rows], pa.string())) for p in places]
+
+
+def _parse_lists(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+    users: list[str] = []
+    items: list[str] = []
+    for _, row in split_rows(block, shape.separator):
+        theirs = list(filter(None, row[1:])) or [""]
+        users += (row[:1] or [""]) * len(theirs)
+        items += theirs
+    return [_packed(pa.array((users, items)[place], pa.string())) for place in places]
+
+
+def _packed(text: pa.Array) -> pa.ChunkedArray:
+    """Integers in place of text if that loses nothing (007 would lose its zeros): they are smaller and index faster."""
+    _, offsets, characters = text.buffers()
+    if not characters:
+        return pa.chunked_array([text])
+    starts = np.frombuffer(offsets, np.int32, len(text) + 1)
+    lengths = np.diff(starts)
+    first = np.frombuffer(characters, np.uint8).take(starts[:-1], mode="clip")
+    if first.max() <= ord("9") and lengths.min() > 0 and ((first > ord("0")) | (lengths == 1)).all():
+        try:
+            integers = pa.int32() if lengths.max() < 10 else pa.int64()
+            text[:64].cast(integers)  # a cast that fails is slow, so fail early
+            text = text.cast(integers)
+        except pa.ArrowInvalid:
+            pass
+    return pa.chunked_array([text])

@@ -1,0 +1,27 @@
+"""Allow and deny lists."""
+
+from typing import Any
+
+from gcvqae.data.log import Log
+from gcvqae.data.reading.events import read, read_table
+from gcvqae.data.reading.labels import read_ids
+from gcvqae.data.reading.names import rank
+from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.sources import open_table
+from gcvqae.data.reading.titles import item_id_column
+
+_IDS_ONLY = dict.fromkeys(["rating_column", "weight_column", "time_column", "title_column", "event_column"], "none")
+
+
+def read_item_list(source: Any, **options: Any) -> list[str] | list[int] | Log:
+    """The distinct ids in a table of items, or a Log if the table has users too. Every listed pair counts."""
+    if isinstance(source, Log) or hasattr(source, "tocoo"):
+        return read(source, **options)
+    checked = ReadOptions.checked({**_IDS_ONLY, **options})
+    table = open_table(source, checked, one_column=True)
+    names_users = checked.user_column is not None or any(rank(name, "user") is not None for name in table.names)
+    if len(table.names) > 1 and (names_users or not table.has_header):
+        return read_table(table, checked)
+    place = item_id_column(table, checked)
+    labels = read_ids(table.load([place])[0], table, table.names[place])
+    return (labels.text() if table.separator else labels.values).take(labels.codes).drop_null().unique().to_pylist()

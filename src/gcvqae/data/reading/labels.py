@@ -1,0 +1,126 @@
+"""Columns of ids, titles and other labels. Each distinct value is cleaned once, however many rows hold it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcvqae.data.ids import Ids
+from gcvqae.data.reading.table import Table
+from gcvqae.data.spreadsheet import unguard_formulas
+from gcvqae.errors import GcvqaeError
+
+_PADDING = " \t\r\n\0\xa0\u202f\u3000\u200b\ufeff"
+_TOTAL = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt):?$"
+_INTEGER = r"^(0|-?[1-9]\d*)(\.0+)?$"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row r holds `values[codes[r]]`. Values may repeat, and null is a blank."""
+
+    values: pa.Array
+    codes: np.ndarray
+
+    def rows(self, marked: pa.Array) -> np.ndarray:
+        """Which rows hold one of the marked values."""
+        if not pc.any(marked).as_py():
+            return np.zeros(len(self.codes), bool)
+        return marked.fill_null(False).to_numpy(zero_copy_only=False)[self.codes]
+
+    def blank_rows(self) -> np.ndarray:
+        return self.rows(self.values.is_null())
+
+    def text(self) -> pa.Array:
+        return self.values.cast(pa.large_string())
+
+
+def encode(column: pa.ChunkedArray) -> Labels:
+    if pa.types.is_dictionary(column.type):
+        column = pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks], column.type.value_type)
+    if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
+        column = column.cast(pa.large_string())
+    if pa.types.is_integer(column.type) and len(column) and not column.null_count:
+        low, high = (end.as_py() for end in pc.min_max(column).values())
+        if low >= 0 and high < min(2 * len(column), 2**31):
+            return _encode_dense(column, high)
+    encoded = column.dictionary_encode(null_encoding="encode")
+    if not encoded.num_chunks:
+        return Labels(pa.array([], column.type), np.zeros(0, np.int32))
+    return Labels(encoded.chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks]))
+
+
+def _encode_dense(column: pa.ChunkedArray, high: int) -> Labels:
+    """Small integers index a table directly, which is several times faster than hashing them."""
+    chunks = [chunk.to_numpy() for chunk in column.chunks]
+    present = np.zeros(high + 1, bool)
+    for chunk in chunks:
+        present[chunk] = True
+    code_of = np.cumsum(present, dtype=np.int32) - 1
+    codes = np.empty(len(column), np.int32)
+    for chunk, part in zip(
+        chunks, np.split(codes, np.cumsum([len(chunk) for chunk in chunks[:-1]], dtype=int)), strict=True
+    ):
+        code_of.take(chunk.astype(np.intp, copy=False), out=part, mode="clip")
+    return Labels(pa.array(np.flatnonzero(present), column.type), codes)
+
+
+def read_labels(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
+    """Integers or text. Delimited text loses its padding and its formula guard; other text stays as given."""
+    if pa.types.is_nested(column.type):
+        raise GcvqaeError(f"The column {name!r} holds lists or records. Give one value in each row.")
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = pa.chunked_array(
+            [[value if value is None else str(value) for value in column.to_pylist()]], pa.string()
+        )
+    labels = encode(column)
+    values = labels.values
+    if pa.types.is_floating(values.type):
+        values = _whole_numbers(values, name)
+    if not pa.types.is_integer(values.type):
+        values = values.cast(pa.large_string())
+        trimmed = pc.utf8_trim(values, _PADDING)
+        values = pc.if_else(pc.equal(trimmed, ""), None, unguard_formulas(trimmed) if table.separator else values)
+    return Labels(values, labels.codes)
+
+
+def _whole_numbers(floats: pa.Array, name: str) -> pa.Array:
+    """pandas turns integers to floats when one is blank. Turn them back."""
+    floats = pc.if_else(pc.is_finite(floats), floats, None)
+    known = floats.drop_null().to_numpy()
+    if (known != np.round(known)).any():
+        return floats
+    if (np.abs(known) > 2.0 ** (np.finfo(known.dtype).nmant + 1)).any():
+        raise GcvqaeError(f"The column {name!r} holds floats too large to keep every digit. Load it as text.")
+    return floats.cast(pa.int64())
+
+
+def read_ids(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
+    labels = read_labels(column, table, name)
+    ids = labels.values
+    if pa.types.is_integer(ids.type):
+        return labels
+    is_integer = pc.match_substring_regex(ids, _INTEGER)
+    if pc.any(is_integer).as_py():
+        # Among numbers alone, "Total" is not an id, and 17850.0 is 17850.
+        others = ids.filter(pc.invert(is_integer))
+        if table.separator and pc.all(pc.match_substring_regex(others, _TOTAL), min_count=0).as_py():
+            ids, others = pc.if_else(is_integer, ids, None), others[:0]
+        if not len(others):
+            ids = pc.replace_substring_regex(ids, r"\.0+$", "")
+    return Labels(ids, labels.codes)
+
+
+def index_ids(labels: Labels, keep: np.ndarray | None, as_text: bool) -> tuple[Ids, np.ndarray]:
+    """The ids of the kept rows, and each kept row's code."""
+    values, codes = labels.values, labels.codes
+    present = np.full(len(values), keep is None)
+    if keep is not None:
+        codes = codes[keep]
+        present[codes] = True
+    distinct = values.filter(present).dictionary_encode()
+    ids, order = Ids.in_order(distinct.dictionary.cast(pa.large_string()) if as_text else distinct.dictionary)
+    code_of = np.zeros(len(values), np.int32)
+    code_of[present] = order[distinct.indices.to_numpy()]
+    return ids, codes if np.array_equal(code_of, np.arange(len(values))) else code_of[codes]

@@ -1,0 +1,37 @@
+"""Which events are likes."""
+
+import numpy as np
+
+from gcvqae.errors import GcvqaeError
+
+NOT_POSITIVE_EVENTS = (
+    r"(?i)^\s*(return(ed|s)?|refund(ed)?|cancel(l?ed|lation)?|dislike|unlike|remove[_ ]?from[_ ]?cart)\s*$"
+)
+_USUAL_TOPS = (1, 5, 10, 100)
+_ENOUGH_TO_JUDGE = 100
+
+
+def look_like_ratings(numbers: np.ndarray) -> bool:
+    """Whether an unnamed column holds whole or half stars, and not counts."""
+    values = np.unique(numbers[np.isfinite(numbers)])
+    return bool(len(values) and values[0] >= 0 and values[-1] <= 10 and (values % 0.5 == 0).all())
+
+
+def middle_of_scale(ratings: np.ndarray, name: str, is_guess: bool) -> float:
+    """The middle of the scale that these ratings are on. `is_guess` says that they may be counts after all."""
+    low, high = float(ratings.min()), float(ratings.max())
+    is_enough = len(ratings) >= _ENOUGH_TO_JUDGE
+    # A few ratings need not reach the top of their scale.
+    top = float(np.ceil(high)) if is_enough else next((top for top in _USUAL_TOPS if high <= top), high)
+    if low < 0:
+        bottom = -top if -low > top / 2 else 0.0
+    else:
+        bottom = 0.0 if low == 0 or top <= 1 else min(low, 1.0)
+    middle = max((bottom + top) / 2, 0.5 if low == high == 0 else bottom)
+    if is_enough and top > 1 and np.mean(ratings >= middle) < (1 / 3 if is_guess else 0.1):
+        raise GcvqaeError(
+            f"{name!r} runs from {low:g} to {high:g}, and most of it is below the middle, as counts would be. "
+            f"If it holds counts, add --weight-column {name.removeprefix('column ')!r}. "
+            "If it holds ratings, add --min-rating with the lowest that is a like."
+        )
+    return middle

@@ -1,0 +1,104 @@
+"""The options of reading, declared once for Python and the command line."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from gcvqae.errors import GcvqaeError
+
+Column = str | int | None
+_CONDITION = re.compile(r"(.+?)(!?=)(.*)", re.DOTALL)
+
+
+class Condition(NamedTuple):
+    column: str
+    operator: str
+    value: str
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+class ReadOptions(BaseModel):
+    """How to read a log. What is left unset is worked out from the file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    user_column: Column = Field(None, description="Column of user ids: a name, or a position from 1.")
+    item_column: Column = Field(None, description="Column of item ids.")
+    rating_column: Column = Field(None, description="Column of ratings, or 'none'.")
+    weight_column: Column = Field(None, description="Column of quantities or counts, or 'none'.")
+    time_column: Column = Field(None, description="Column of dates or times, or 'none'.")
+    title_column: Column = Field(None, description="Column of titles (in the items file, if given), or 'none'.")
+    event_column: Column = Field(None, description="Column whose values mark returns and refunds, or 'none'.")
+    min_rating: float | None = Field(None, description="Lowest rating that is a like. Default: mid-scale.")
+    where: tuple[str, ...] = Field((), description="Keep rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")
+    min_user_items: int = Field(0, ge=0, description="Leave out users who like fewer items than this.")
+    min_item_users: int = Field(0, ge=0, description="Leave out items that fewer users like than this.")
+    items: Any = Field(None, description="File of item ids and their titles.")
+    items_encoding: str | None = Field(None, description="Encoding of the items file, if not that of the log.")
+    encoding: str | None = Field(None, description="Text encoding, such as cp1252. Default: UTF-8.")
+    separator: str | None = Field(None, min_length=1, description="Text between values, or 'tab' or 'space'.")
+    header: bool | None = Field(None, description="Whether the table starts with column names.")
+    layout: Literal["table", "lists"] | None = Field(
+        None, description="'table' (a line is an event) or 'lists' (a line is a user, then their items)."
+    )
+    decimal: Literal["point", "comma"] | None = Field(None, description="Decimal mark: 'point' or 'comma'.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="How to read 01/02/03: 'dmy', 'mdy' or 'ymd'."
+    )
+    table: str | None = Field(None, description="Sheet of a workbook, or table of a SQLite database.")
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any]) -> "ReadOptions":
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            if name in cls.model_fields:
+                raise GcvqaeError(f"{flag(name)}: {problem['msg'].removeprefix('Value error, ')}.") from None
+            known = get_close_matches(name, cls.model_fields, cutoff=0.5) or cls.model_fields
+            raise GcvqaeError(f"There is no reading option {name!r}. Try: {', '.join(known)}.") from None
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition(*map(str.strip, _CONDITION.findall(condition)[0])) for condition in self.where]
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _as_conditions(cls, where: Any) -> Any:
+        if isinstance(where, Mapping):
+            return [
+                f"{column}={value}"
+                for column, values in where.items()
+                for value in (values if isinstance(values, list | tuple | set) else [values])
+            ]
+        return [where] if isinstance(where, str) else where or ()
+
+    @field_validator("where")
+    @classmethod
+    def _are_conditions(cls, where: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(map(_CONDITION.fullmatch, where)):
+            raise ValueError("write COLUMN=VALUE or COLUMN!=VALUE")
+        return where
+
+    @field_validator("separator")
+    @classmethod
+    def _spelled_out(cls, separator: str | None) -> str | None:
+        if separator and set(separator) & set('"\r\n\0'):
+            raise ValueError("a quote or line break cannot separate values")
+        return separator and {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
+
+    @field_validator("encoding", "items_encoding")
+    @classmethod
+    def _is_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding") from None
+        return encoding

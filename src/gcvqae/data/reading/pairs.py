@@ -1,0 +1,28 @@
+"""Counts over distinct (user, item) pairs."""
+
+import numpy as np
+
+from gcvqae.data.matrix import binary_matrix, entry_rows
+
+
+def count_distinct(users: np.ndarray, items: np.ndarray, shape: tuple[int, int]) -> int:
+    keys = users.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.uint64)
+    keys *= shape[1]
+    keys += items.view(np.uint32)
+    keys.sort()
+    return int(np.count_nonzero(keys[1:] != keys[:-1])) + bool(len(keys))
+
+
+def core(
+    users: np.ndarray, items: np.ndarray, shape: tuple[int, int], min_user_items: int, min_item_users: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the users and items that remain when both minimums hold at once."""
+    pairs = binary_matrix(users, items, shape)
+    users, items = entry_rows(pairs), pairs.indices
+    while True:
+        user_stays = np.bincount(users, minlength=shape[0]) >= min_user_items
+        item_stays = np.bincount(items, minlength=shape[1]) >= min_item_users
+        stays = user_stays[users] & item_stays[items]
+        if stays.all():
+            return user_stays, item_stays
+        users, items = users[stays], items[stays]

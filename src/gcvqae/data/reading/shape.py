@@ -1,0 +1,151 @@
+"""The shape of delimited text, worked out from its first lines: separator, header and layout."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from gcvqae.data.reading.names import ROLES, plain, rank
+from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.quoting import split_rows
+from gcvqae.data.reading.table import shown
+from gcvqae.errors import GcvqaeError
+
+_SEPARATORS = ("\t", "::", ";", ",", "|")
+_HEADER_ROWS = 30
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
+
+Rows = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Shape:
+    separator: str
+    header: list[str] | None
+    first_line: int  # how many lines precede the data
+    width: int
+    sample: Rows
+    is_lists: bool
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Shape:
+    """`one_column` says that a bare list of ids is likely, and that ids may hold spaces and commas."""
+    separator = options.separator or _find_separator(head, options, one_column)
+    numbered = [(end, [cell.strip() for cell in row]) for end, row in split_rows(head, separator)]
+    rows = [row for _, row in numbered]
+    start, has_header = _find_start(rows, options)
+    header = rows[start] if has_header else None
+    start += has_header
+    sample = [row for row in rows[start:] if any(row)]
+    if not sample and not header:
+        raise GcvqaeError("The file has no rows.")
+    is_lists = options.layout == "lists" or (not options.layout and not header and _are_lists(sample, separator))
+    width = len(header) if header else _usual_length(sample)[0]
+    return Shape(separator, header, numbered[start - 1][0] if start else 0, width, sample, is_lists)
+
+
+def _usual_length(rows: Rows) -> tuple[int, float]:
+    """The commonest number of cells, and the share of rows that have it."""
+    count, length = max((count, length) for length, count in Counter(map(len, rows)).items())
+    return length, count / len(rows)
+
+
+def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
+    if declared := re.match(r'"?sep=([^"\r\n])"?[\r\n]', head):
+        return declared[1]
+    splits = {
+        separator: [row for _, row in split_rows(head, separator) if row]
+        for separator in (*_SEPARATORS, " ")
+        if separator in head
+    }
+    for separator, rows in splits.items():
+        # Among spaces, a title such as "Customer product list" reads like a header.
+        if (separator != " " or len(splits) == 1) and any(_names_ids(row, options) for row in rows[:_HEADER_ROWS]):
+            return separator
+    spaced = splits.pop(" ", [])
+    least = 1 if one_column else 0.5
+    regularity = {
+        separator: _usual_length(rows)[1]
+        for separator, rows in splits.items()
+        if rows and sum(len(row) > 1 for row in rows) >= least * len(rows)
+    }
+    if regularity:
+        return max(regularity, key=regularity.__getitem__)
+    if spaced and (not one_column or all(cell.isdigit() for row in spaced for cell in row if cell)):
+        return " "
+    return "\t"
+
+
+def _roles_named(row: list[str], options: ReadOptions) -> set[str]:
+    cells = [cell for cell in row[:200] if len(cell) < 80 and not is_number(cell)]
+    asked = {role: plain(str(getattr(options, f"{role}_column") or "")) for role in ROLES}
+    return {
+        role for role in ROLES for cell in cells if rank(cell, role) is not None or plain(cell) == asked[role] != ""
+    }
+
+
+def _names_ids(row: list[str], options: ReadOptions) -> bool:
+    return len(row) > 1 and _roles_named(row, options) >= {"user", "item"}
+
+
+def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
+    """The table's first row, and whether it is a header."""
+    if options.header is not False:
+        named = [place for place, row in enumerate(rows[:_HEADER_ROWS]) if _names_ids(row, options)]
+        if named:
+            # A title may name users and items too, but the header is as wide as the data.
+            width = _usual_length([row for row in rows[named[0] :] if any(row)])[0]
+            return next((place for place in named if len(rows[place]) == width), named[0]), True
+    filled = [sum(map(bool, row)) for row in rows]
+    least = 2 if sum(count > 1 for count in filled) >= sum(count == 1 for count in filled) else 1
+    starts = (p for p, row in enumerate(rows) if filled[p] >= least and not re.match(r"#( |$)", row[0]))
+    start = next(starts, len(rows))
+    if start == len(rows):
+        return start, False
+    if options.header is not None:
+        return start, options.header
+    return start, _is_header(rows[start], [row for row in rows[start + 1 :] if any(row)], options)
+
+
+def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
+    if any(map(is_number, row)):
+        return False
+    names = [cell for cell in row if cell]
+    if sum(bool(_roles_named([name], options)) or plain(name) == "id" for name in names) * 2 > len(names):
+        return True
+    if any(rank(name, role) == 0 for name in names for role in ("user", "item")):
+        return True
+    if len(row) == 1 or not below:
+        return False
+    # Names rarely hold digits, so a column that has them in nearly every row but the first is a named one.
+    has_digit = re.compile(r"\d").search
+    return not all(map(has_digit, names)) and any(
+        not has_digit(name) and sum(bool(has_digit("".join(r[place : place + 1]))) for r in below) > 0.9 * len(below)
+        for place, name in enumerate(row)
+        if name
+    )
+
+
+def _are_lists(rows: Rows, separator: str) -> bool:
+    rows = [cells for row in rows if len(cells := list(filter(None, row))) > 1]
+    if not rows:
+        return False
+    usual, share = _usual_length(rows)
+    longest = max(map(len, rows))
+    users_repeat = len({row[0] for row in rows}) < len(rows)
+    if separator in " \t" and not users_repeat and share < 1 and (separator == " " or longest > 4):
+        return True
+    if separator == " " and (share < 0.8 or (usual > 3 and _are_small_integers(rows))):
+        raise GcvqaeError(
+            f"The line {shown([' '.join(rows[0])])} could be one event, or a user and then their items. "
+            "Add --layout table or --layout lists."
+        )
+    return False
+
+
+def _are_small_integers(rows: Rows) -> bool:
+    """True if no column could be a time or a word."""
+    return all(cell.isdigit() and len(cell) < 9 for row in rows for cell in row[2:])

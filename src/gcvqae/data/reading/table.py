@@ -1,0 +1,52 @@
+"""What every kind of source is opened as: named columns that load on demand."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from gcvqae.data.ids import id_text
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]
+    load: Callable[[list[int]], list[pa.ChunkedArray]]  # the columns at these positions
+    has_header: bool = True
+    sample: list[list[str]] = field(default_factory=list)  # the first rows of delimited text
+    separator: str | None = None  # set for delimited text, whose ids are text even if loaded as integers
+    lines_skipped: int = 0
+    files: tuple[str, ...] = ()
+
+
+def column_of(values: Sequence[Any]) -> pa.ChunkedArray:
+    """Python values as a column: of their own type if they share one, or else as text."""
+    try:
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        column = pa.array([None if _is_missing(value) else id_text(value) for value in values], pa.large_string())
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
+def join_parts(parts: Iterable[Sequence[pa.ChunkedArray]], width: int) -> list[pa.ChunkedArray]:
+    """Stack runs of rows. A column whose type differs between them becomes text."""
+    columns = []
+    for pieces in list(zip(*parts, strict=True)) or [()] * width:
+        types = {piece.type for piece in pieces if piece.null_count < len(piece)}
+        if len(types) == 1:
+            (shared,) = types
+        else:
+            shared = pa.int64() if types and all(map(pa.types.is_integer, types)) else pa.string()
+        columns.append(pa.chunked_array([chunk for piece in pieces for chunk in piece.cast(shared).chunks], shared))
+    return columns
+
+
+def shown(values: Iterable[Any], limit: int = 12) -> str:
+    """A short list for a message."""
+    values = list(values)
+    return ", ".join(repr(str(value)[:40]) for value in values[:limit]) + (", ..." if len(values) > limit else "")

@@ -1,0 +1,123 @@
+"""Dates and times, as seconds since 1970. A time with no zone is taken as UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcvqae.data.reading.labels import encode
+from gcvqae.data.reading.numbers import MISSING, plain_floats
+from gcvqae.errors import GcvqaeError
+
+_DAY = 86_400
+_SERIAL_OF_1970 = 25_569
+_PARTS = (
+    r"(?is)^(?P<day>.*?)(?:(?:^|[T ,]+|,? at )(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)? ?"
+    r"(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
+)
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b"
+_CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d", "%Y %m")
+_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+
+
+def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str | None) -> np.ndarray:
+    """The times of the marked rows, with NaN where missing."""
+    column = column if rows.all() else column.filter(rows)
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(column.type):
+        ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return column.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / ticks
+    if (numbers := plain_floats(column)) is not None:
+        return _from_numbers(numbers)
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowException):
+            column[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so fail early
+            return read_times(column.cast(pa.timestamp("us", zone)), np.ones(1, bool), name, order)
+    labels = encode(column)
+    text = pc.utf8_trim_whitespace(labels.text())
+    text = pc.if_else(pc.match_substring_regex(text, MISSING), None, text)
+    numbers = plain_floats(pc.replace_substring(text, ",", "."))
+    return (_from_text(text, name, order) if numbers is None else _from_numbers(numbers))[labels.codes]
+
+
+def _from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """The unit is told by size: spreadsheet days, 20240131, or Unix seconds down to nanoseconds."""
+    finite = np.isfinite(numbers)
+    if not finite.any():
+        return np.full(len(numbers), np.nan)
+    numbers = numbers if finite.all() else np.where(finite, numbers, np.nan)
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    if low > 20_000 and high < 80_000:
+        return np.round((numbers - _SERIAL_OF_1970) * _DAY)
+    for digits, spelling in ((1e4, "%Y%m%d"), (1e10, "%Y%m%d%H%M%S")):
+        if low > 1900 * digits and high < 2100 * digits:
+            dates = pc.strptime(
+                pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string()),
+                spelling,
+                "s",
+                error_is_null=True,
+            )
+            if dates.null_count == np.count_nonzero(~finite):
+                return dates.cast(pa.int64()).to_numpy(zero_copy_only=False).astype(np.float64)
+    if high < 1e11:
+        return numbers
+    return numbers / np.select([numbers >= 1e17, numbers >= 1e14, numbers >= 1e11], [1e9, 1e6, 1e3], 1)
+
+
+def _from_text(text: pa.Array, name: str, order: str | None) -> np.ndarray:
+    parts = pc.extract_regex(text.fill_null(""), _PARTS)
+
+    def number(part: str) -> np.ndarray:
+        digits = pc.replace_substring(pc.utf8_lpad(parts.field(part), 1, "0"), ",", ".")
+        return digits.cast(pa.float64()).to_numpy()
+
+    def equals(part: str, value: str) -> np.ndarray:
+        return pc.equal(pc.utf8_lower(parts.field(part)), value).to_numpy(zero_copy_only=False)
+
+    hour = np.where(equals("half", ""), number("hour"), number("hour") % 12 + 12 * equals("half", "pm"))
+    zone = (number("zone_hours") * 3600 + number("zone_minutes") * 60) * np.where(equals("sign", "-"), -1, 1)
+    days = parts.field("day").dictionary_encode()
+    midnights = _midnights(days.dictionary.to_pylist(), name, order)[days.indices.to_numpy()]
+    return midnights + hour * 3600 + number("minute") * 60 + number("second") - zone
+
+
+def _midnights(days: list[str], name: str, order: str | None) -> np.ndarray:
+    """Read all days in one order of day and month, which the days themselves must settle if the user has not."""
+    dotted = all("." in day for day in days if day)  # nobody writes the month first with dots
+    orders = [order] if order else ["dmy"] if dotted else ["dmy", "mdy"]
+    readings, failures = [], []
+    for candidate in orders:
+        reading = []
+        for day in days:
+            if (midnight := _midnight(day, candidate)) is None:
+                failures.append((len(reading), day))
+                break
+            reading.append(midnight)
+        else:
+            readings.append(np.array(reading))
+    if not readings:
+        raise GcvqaeError(
+            f"{max(failures)[1][:40]!r} in the column {name!r} is not a date, or not in the same order as the others. "
+            "Correct it, set --date-order, or add --time-column none."
+        )
+    if (differ := np.abs(readings[0] - readings[-1]) > 0).any():
+        raise GcvqaeError(
+            f"In the column {name!r}, {days[differ.argmax()]!r} could have the day or the month first. "
+            "Add --date-order dmy or --date-order mdy."
+        )
+    return readings[0]
+
+
+def _midnight(day: str, order: str) -> float | None:
+    if not day:
+        return np.nan
+    words = " ".join(re.findall(r"\d+|[a-z]+", re.sub(_WEEKDAY, "", day.lower()))).replace("sept ", "sep ")
+    for spelling in (*_CLEAR_FORMATS, *_ORDERS[order]):
+        with suppress(ValueError):
+            return datetime.strptime(words, spelling).replace(tzinfo=UTC).timestamp()
+    return None

@@ -1,0 +1,28 @@
+"""Keep text from running as a formula when a CSV file is opened in a spreadsheet."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Text that already starts with apostrophes gets one more, which is what makes the guard reversible.
+_FORMULA = r"^'*[=+\-@\t\r]"
+_PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def _needs_guard(text: pa.Array) -> pa.Array:
+    return pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _PLAIN_NUMBER))
+
+
+def guard_formulas(values: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run. Arrays of other types pass through."""
+    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+        return values
+    return pc.if_else(_needs_guard(values), pc.utf8_replace_slice(values, 0, 0, "'"), values)
+
+
+def unguard_formulas(text: pa.Array) -> pa.Array:
+    """The exact inverse of `guard_formulas`."""
+    marked = pc.starts_with(text, "'")
+    if not pc.any(marked).as_py():
+        return text
+    rest = pc.utf8_replace_slice(text, 0, 1, "")
+    return pc.if_else(pc.and_(marked, _needs_guard(rest)), rest, text)
