@@ -10,7 +10,7 @@ from gcvqae.data.reading.table import Table, shown
 from gcvqae.errors import GcvqaeError
 
 _DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
-_UNIX_TIME = re.compile(r"([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d+)?")
+_UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
 
 
 def describe(table: Table) -> str:
@@ -55,8 +55,9 @@ def choose_columns(table: Table, options: ReadOptions) -> dict[str, int]:
     (_choose_by_name if table.has_header else _choose_by_position)(table, chosen, open_roles)
     if missing := [role for role in ("user", "item") if role not in chosen]:
         fix = " ".join(f"--{role}-column NAME" for role in missing)
+        no_header = ", or --no-header if that row is data" if table.has_header and table.separator else ""
         raise GcvqaeError(
-            f"Cannot tell which column holds the {' and the '.join(missing)}. {describe(table)} Add {fix}."
+            f"Cannot tell which column holds the {' and the '.join(missing)}. {describe(table)} Add {fix}{no_header}."
         )
     if chosen["user"] == chosen["item"]:
         raise GcvqaeError("--user-column and --item-column must be different columns.")

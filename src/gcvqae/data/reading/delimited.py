@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from gcvqae.data.reading.digits import integer_columns, packed
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import delimiter_for, ends_inside_quotes, split_rows, standard_text
 from gcvqae.data.reading.shape import Shape, find_shape
@@ -65,12 +66,12 @@ def _blocks(text: TextIO, separator: str) -> Iterator[str]:
         yield block + "".join(rest)
 
 
-def _in_parallel(
-    parse: Callable[[str], list[pa.ChunkedArray]], blocks: Iterator[str]
-) -> Iterator[list[pa.ChunkedArray]]:
+def _in_parallel(parse: Callable[[str], list[pa.Array]], blocks: Iterator[str]) -> Iterator[list[pa.Array]]:
     """Like `Executor.map`, but holding only a few blocks at a time."""
     threads = min(pa.cpu_count(), _MAX_THREADS)
-    pending: deque[Future[list[pa.ChunkedArray]]] = deque()
+    # Once it has freed a large array, glibc keeps each block's scratch memory instead of faulting it in again.
+    np.empty(30 << 20, np.uint8)
+    pending: deque[Future[list[pa.Array]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for block in blocks:
             pending.append(pool.submit(parse, block))
@@ -79,10 +80,12 @@ def _in_parallel(
         yield from (future.result() for future in pending)
 
 
-def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
     if shape.separator == " " and ("  " in block or "\n " in block):
         return _parse_uneven(shape, places, block)
     data = standard_text(block, shape.separator).encode()
+    if (columns := integer_columns(data, delimiter_for(shape.separator), shape.width, places)) is not None:
+        return columns
     names = [str(place) for place in range(shape.width)]
     wanted = [names[place] for place in places]
     try:
@@ -98,10 +101,10 @@ def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.Chunked
         ).columns
     except pa.ArrowInvalid:
         return _parse_uneven(shape, places, block)
-    return [_packed(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()) for column in columns]
+    return [packed(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()) for column in columns]
 
 
-def _parse_uneven(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+def _parse_uneven(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
     """Short rows are filled with blanks. In a long row, there is no telling which value belongs where."""
     rows = [row for _, row in split_rows(block, shape.separator)]
     for row in rows:
@@ -111,32 +114,14 @@ def _parse_uneven(shape: Shape, places: list[int], block: str) -> list[pa.Chunke
                 f"The table has {shape.width} columns, but this row has {len(row)}: {shown(row)}. "
                 f"Put quotes around values that hold {shape.separator!r}, or set --separator.{hint}"
             )
-    return [_packed(pa.array([row[p] if p < len(row) else "" for row in rows], pa.string())) for p in places]
+    return [packed(pa.array([row[p] if p < len(row) else "" for row in rows], pa.string())) for p in places]
 
 
-def _parse_lists(shape: Shape, places: list[int], block: str) -> list[pa.ChunkedArray]:
+def _parse_lists(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
     users: list[str] = []
     items: list[str] = []
     for _, row in split_rows(block, shape.separator):
         theirs = list(filter(None, row[1:])) or [""]
         users += (row[:1] or [""]) * len(theirs)
         items += theirs
-    return [_packed(pa.array((users, items)[place], pa.string())) for place in places]
-
-
-def _packed(text: pa.Array) -> pa.ChunkedArray:
-    """Integers in place of text if that loses nothing (007 would lose its zeros): they are smaller and index faster."""
-    _, offsets, characters = text.buffers()
-    if not characters:
-        return pa.chunked_array([text])
-    starts = np.frombuffer(offsets, np.int32, len(text) + 1)
-    lengths = np.diff(starts)
-    first = np.frombuffer(characters, np.uint8).take(starts[:-1], mode="clip")
-    if first.max() <= ord("9") and lengths.min() > 0 and ((first > ord("0")) | (lengths == 1)).all():
-        try:
-            integers = pa.int32() if lengths.max() < 10 else pa.int64()
-            text[:64].cast(integers)  # a cast that fails is slow, so fail early
-            text = text.cast(integers)
-        except pa.ArrowInvalid:
-            pass
-    return pa.chunked_array([text])
+    return [packed(pa.array((users, items)[place], pa.string())) for place in places]

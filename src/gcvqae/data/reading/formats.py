@@ -3,7 +3,8 @@
 import io
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ import pyarrow.csv
 
 from gcvqae.data.reading.delimited import BLOCK_SIZE, OpenText, open_delimited
 from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.shape import names_ids
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError, require
 
@@ -38,34 +40,36 @@ def open_parquet(content: Path | bytes) -> Table:
     return Table(names, load)
 
 
-def _choose_table(found: list[str], wanted: str | None, kind: str) -> str:
-    if wanted is None and len(found) == 1:
-        return found[0]
-    for name in found:
-        if wanted is not None and name.casefold() == wanted.casefold():
-            return name
-    if not found:
+def _choose_table(tables: dict[str, Table], options: ReadOptions, kind: str) -> Table:
+    """The one asked for, the only one, or the only one with user and item columns."""
+    if not tables:
         raise GcvqaeError(f"The file has no {kind} with data.")
-    raise GcvqaeError(f"The file has these {kind}s: {shown(found)}. Choose one with --table NAME.")
+    if options.table is not None:
+        fitting = [name for name in tables if name.casefold() == options.table.casefold()]
+    else:
+        fitting = [name for name, table in tables.items() if len(tables) == 1 or names_ids(table.names, options)]
+    if len(fitting) != 1:
+        raise GcvqaeError(f"The file has these {kind}s: {shown(tables)}. Choose one with --table NAME.")
+    return tables[fitting[0]]
 
 
 def open_workbook(content: Path | bytes, options: ReadOptions, one_column: bool) -> Table:
-    """A sheet is read as the CSV that it would be saved as, since it has the same titles, totals and blanks."""
     fastexcel = require("fastexcel", "excel")
     try:
         book = fastexcel.read_excel(content.read_bytes() if isinstance(content, Path) else content)
-        names = [_choose_table(book.sheet_names, options.table, "sheet")] if options.table else book.sheet_names
-        sheets = {name: book.load_sheet(name, header_row=None, dtypes="string") for name in names}
-        filled = [name for name, sheet in sheets.items() if sheet.height]
-        cells = sheets[_choose_table(filled, options.table, "sheet")].to_arrow()
+        sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
+        tables = {sheet.name: _open_sheet(sheet.to_arrow(), options, one_column) for sheet in sheets if sheet.height}
     except fastexcel.FastExcelError as error:
         raise GcvqaeError("The file is not a readable workbook. If it is a zip archive, unpack it first.") from error
+    return _choose_table(tables, options, "sheet")
+
+
+def _open_sheet(cells: pa.RecordBatch, options: ReadOptions, one_column: bool) -> Table:
+    """A sheet is read as the CSV that it would be saved as, since it has the same titles, totals and blanks."""
     saved = io.BytesIO()
     pyarrow.csv.write_csv(cells, saved, pyarrow.csv.WriteOptions(include_header=False))
-    text = saved.getvalue().decode()
-    return open_delimited(
-        lambda: io.StringIO(text, newline=""), options.model_copy(update={"separator": ","}), one_column
-    )
+    as_csv = options.model_copy(update={"separator": ","})
+    return open_delimited(lambda: io.StringIO(saved.getvalue().decode(), newline=""), as_csv, one_column)
 
 
 def open_sqlite(content: Path | bytes, options: ReadOptions) -> Table:
@@ -75,23 +79,24 @@ def open_sqlite(content: Path | bytes, options: ReadOptions) -> Table:
     def connect() -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(content.absolute().as_uri() + "?mode=ro", uri=True))
 
-    def quoted(name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
-    with connect() as database:
-        listed = database.execute(
-            "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-        )
-        table = quoted(_choose_table([name for (name,) in listed], options.table, "table"))
-        names = [column[0] for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description]
-
-    def load(places: list[int]) -> list[pa.ChunkedArray]:
+    def load(table: str, names: list[str], places: list[int]) -> list[pa.ChunkedArray]:
         with connect() as database:
-            rows = database.execute(f"SELECT {', '.join(quoted(names[place]) for place in places)} FROM {table}")
+            rows = database.execute(f"SELECT {', '.join(_quoted(names[p]) for p in places)} FROM {_quoted(table)}")
             batches = iter(lambda: rows.fetchmany(100_000), [])
             return join_parts((list(map(column_of, zip(*batch, strict=True))) for batch in batches), len(places))
 
-    return Table(names, load)
+    tables = {}
+    with connect() as database:
+        listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+        for (table,) in database.execute(listing).fetchall():
+            with suppress(sqlite3.OperationalError):  # a stale view need not stop the rest from being read
+                names = [name for (name,) in database.execute("SELECT name FROM pragma_table_xinfo(?)", [table])]
+                tables[table] = Table(names, partial(load, table, names))
+    return _choose_table(tables, options, "table")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def looks_like_json(head: str) -> bool:
@@ -114,7 +119,7 @@ def open_json_lines(open_text: OpenText) -> Table:
             database.register("lines", lines)
             filled = r"FROM lines WHERE regexp_matches(line, '\S')"
             try:
-                return pa.table(database.execute(f"SELECT {select} {filled}", parameters).arrow())
+                return pa.table(database.sql(f"SELECT {select} {filled}", params=parameters))
             except (duckdb.Error, OSError):
                 bad = database.execute(f"SELECT line {filled} AND NOT json_valid(line) LIMIT 1").fetchone()
                 raise GcvqaeError(f"Each line must be one JSON object, but this is not: {shown(bad or [])}.") from None

@@ -7,12 +7,13 @@ from gcvqae.data.reading.events import read, read_table
 from gcvqae.data.reading.labels import read_ids
 from gcvqae.data.reading.names import rank
 from gcvqae.data.reading.options import ReadOptions
-from gcvqae.data.reading.sources import open_table
+from gcvqae.data.reading.sources import open_table, unreadable_values_explained
 from gcvqae.data.reading.titles import item_id_column
 
 _IDS_ONLY = dict.fromkeys(["rating_column", "weight_column", "time_column", "title_column", "event_column"], "none")
 
 
+@unreadable_values_explained()
 def read_item_list(source: Any, **options: Any) -> list[str] | list[int] | Log:
     """The distinct ids in a table of items, or a Log if the table has users too. Every listed pair counts."""
     if isinstance(source, Log) or hasattr(source, "tocoo"):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcvqae.data.ids import Ids
+from gcvqae.data.reading.factorize import factorize
 from gcvqae.data.reading.table import Table
 from gcvqae.data.spreadsheet import unguard_formulas
 from gcvqae.errors import GcvqaeError
@@ -37,33 +38,7 @@ class Labels:
 
 
 def encode(column: pa.ChunkedArray) -> Labels:
-    if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks], column.type.value_type)
-    if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
-        column = column.cast(pa.large_string())
-    if pa.types.is_integer(column.type) and len(column) and not column.null_count:
-        low, high = (end.as_py() for end in pc.min_max(column).values())
-        if low >= 0 and high < min(2 * len(column), 2**31):
-            return _encode_dense(column, high)
-    encoded = column.dictionary_encode(null_encoding="encode")
-    if not encoded.num_chunks:
-        return Labels(pa.array([], column.type), np.zeros(0, np.int32))
-    return Labels(encoded.chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks]))
-
-
-def _encode_dense(column: pa.ChunkedArray, high: int) -> Labels:
-    """Small integers index a table directly, which is several times faster than hashing them."""
-    chunks = [chunk.to_numpy() for chunk in column.chunks]
-    present = np.zeros(high + 1, bool)
-    for chunk in chunks:
-        present[chunk] = True
-    code_of = np.cumsum(present, dtype=np.int32) - 1
-    codes = np.empty(len(column), np.int32)
-    for chunk, part in zip(
-        chunks, np.split(codes, np.cumsum([len(chunk) for chunk in chunks[:-1]], dtype=int)), strict=True
-    ):
-        code_of.take(chunk.astype(np.intp, copy=False), out=part, mode="clip")
-    return Labels(pa.array(np.flatnonzero(present), column.type), codes)
+    return Labels(*factorize(column))
 
 
 def read_labels(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
@@ -103,12 +78,12 @@ def read_ids(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
         return labels
     is_integer = pc.match_substring_regex(ids, _INTEGER)
     if pc.any(is_integer).as_py():
-        # Among numbers alone, "Total" is not an id, and 17850.0 is 17850.
-        others = ids.filter(pc.invert(is_integer))
-        if table.separator and pc.all(pc.match_substring_regex(others, _TOTAL), min_count=0).as_py():
-            ids, others = pc.if_else(is_integer, ids, None), others[:0]
-        if not len(others):
-            ids = pc.replace_substring_regex(ids, r"\.0+$", "")
+        # Among numbers alone, 17850.0 is 17850, and a sheet's "Total" or a float's "nan" is not an id.
+        were_floats = pc.all(pc.match_substring(ids.filter(is_integer), ".")).as_py()
+        is_total = pc.and_(pc.match_substring_regex(ids, _TOTAL), table.separator is not None)
+        is_nan = pc.and_(pc.equal(pc.utf8_lower(ids), "nan"), were_floats)
+        if pc.all(pc.or_(is_integer, pc.or_(is_total, is_nan))).as_py():
+            ids = pc.if_else(is_integer, pc.replace_substring_regex(ids, r"\.0+$", ""), None)
     return Labels(ids, labels.codes)
 
 

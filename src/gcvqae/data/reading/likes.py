@@ -23,10 +23,12 @@ def middle_of_scale(ratings: np.ndarray, name: str, is_guess: bool) -> float:
     is_enough = len(ratings) >= _ENOUGH_TO_JUDGE
     # A few ratings need not reach the top of their scale.
     top = float(np.ceil(high)) if is_enough else next((top for top in _USUAL_TOPS if high <= top), high)
-    if low < 0:
-        bottom = -top if -low > top / 2 else 0.0
+    if -low > top / 2:
+        bottom = -top
+    elif low <= 0 or top <= 1:
+        bottom = 0.0
     else:
-        bottom = 0.0 if low == 0 or top <= 1 else min(low, 1.0)
+        bottom = min(low, 1.0)
     middle = max((bottom + top) / 2, 0.5 if low == high == 0 else bottom)
     if is_enough and top > 1 and np.mean(ratings >= middle) < (1 / 3 if is_guess else 0.1):
         raise GcvqaeError(

@@ -1,15 +1,20 @@
 """Counts over distinct (user, item) pairs."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from gcvqae.data.matrix import binary_matrix, entry_rows
 
 
 def count_distinct(users: np.ndarray, items: np.ndarray, shape: tuple[int, int]) -> int:
-    keys = users.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.uint64)
+    keys: np.ndarray = users.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.uint64)
     keys *= shape[1]
     keys += items.view(np.uint32)
-    keys.sort()
+    if middle := len(keys) // 2:
+        keys.partition(middle)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(np.ndarray.sort, np.split(keys, [middle])))
     return int(np.count_nonzero(keys[1:] != keys[:-1])) + bool(len(keys))
 
 

@@ -14,6 +14,8 @@ _SEPARATORS = ("\t", "::", ";", ",", "|")
 _HEADER_ROWS = 30
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 
+_LIST_HEADING = re.compile("(id|item|product|title|name|(item|product)(name|title))s?")
+
 Rows = list[list[str]]
 
 
@@ -63,7 +65,7 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
     }
     for separator, rows in splits.items():
         # Among spaces, a title such as "Customer product list" reads like a header.
-        if (separator != " " or len(splits) == 1) and any(_names_ids(row, options) for row in rows[:_HEADER_ROWS]):
+        if (separator != " " or len(splits) == 1) and any(names_ids(row, options) for row in rows[:_HEADER_ROWS]):
             return separator
     spaced = splits.pop(" ", [])
     least = 1 if one_column else 0.5
@@ -81,20 +83,20 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
 
 def _roles_named(row: list[str], options: ReadOptions) -> set[str]:
     cells = [cell for cell in row[:200] if len(cell) < 80 and not is_number(cell)]
-    asked = {role: plain(str(getattr(options, f"{role}_column") or "")) for role in ROLES}
+    asked = {role: plain(str(getattr(options, f"{role}_column") or "")) for role in ("user", "item")}
     return {
-        role for role in ROLES for cell in cells if rank(cell, role) is not None or plain(cell) == asked[role] != ""
+        role for role in ROLES for cell in cells if rank(cell, role) is not None or plain(cell) == asked.get(role) != ""
     }
 
 
-def _names_ids(row: list[str], options: ReadOptions) -> bool:
+def names_ids(row: list[str], options: ReadOptions) -> bool:
     return len(row) > 1 and _roles_named(row, options) >= {"user", "item"}
 
 
 def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
     """The table's first row, and whether it is a header."""
     if options.header is not False:
-        named = [place for place, row in enumerate(rows[:_HEADER_ROWS]) if _names_ids(row, options)]
+        named = [place for place, row in enumerate(rows[:_HEADER_ROWS]) if names_ids(row, options)]
         if named:
             # A title may name users and items too, but the header is as wide as the data.
             width = _usual_length([row for row in rows[named[0] :] if any(row)])[0]
@@ -114,11 +116,14 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
     if any(map(is_number, row)):
         return False
     names = [cell for cell in row if cell]
+    if len(row) == 1:  # in a bare list, "book" is more likely an id than a heading
+        is_usual = rank(row[0], "item") in (0, 1) or _LIST_HEADING.fullmatch(plain(row[0])) is not None
+        return is_usual or row[0] == options.item_column
     if sum(bool(_roles_named([name], options)) or plain(name) == "id" for name in names) * 2 > len(names):
         return True
     if any(rank(name, role) == 0 for name in names for role in ("user", "item")):
         return True
-    if len(row) == 1 or not below:
+    if not below:
         return False
     # Names rarely hold digits, so a column that has them in nearly every row but the first is a named one.
     has_digit = re.compile(r"\d").search
@@ -130,22 +135,19 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
 
 
 def _are_lists(rows: Rows, separator: str) -> bool:
+    """Lists have one line for each user, and lines of many lengths."""
     rows = [cells for row in rows if len(cells := list(filter(None, row))) > 1]
-    if not rows:
+    if not rows or separator not in (" ", "\t"):
         return False
     usual, share = _usual_length(rows)
-    longest = max(map(len, rows))
-    users_repeat = len({row[0] for row in rows}) < len(rows)
-    if separator in " \t" and not users_repeat and share < 1 and (separator == " " or longest > 4):
+    one_line_each = len({row[0] for row in rows}) == len(rows)
+    if one_line_each and share < 0.8 and (separator == " " or max(map(len, rows)) > 4):
         return True
-    if separator == " " and (share < 0.8 or (usual > 3 and _are_small_integers(rows))):
+    later = [cell for row in rows for cell in row[2:]]
+    could_be_items = all(re.fullmatch("[0-9]{1,8}", cell) for cell in later) and any(int(cell) > 10 for cell in later)
+    if separator == " " and (share < 0.8 or (could_be_items and (usual > 3 or one_line_each))):
         raise GcvqaeError(
             f"The line {shown([' '.join(rows[0])])} could be one event, or a user and then their items. "
             "Add --layout table or --layout lists."
         )
     return False
-
-
-def _are_small_integers(rows: Rows) -> bool:
-    """True if no column could be a time or a word."""
-    return all(cell.isdigit() and len(cell) < 9 for row in rows for cell in row[2:])

@@ -31,6 +31,15 @@ class NotTextError(GcvqaeError):
     """A file is not text in the encoding that it was read with."""
 
 
+@contextmanager
+def unreadable_values_explained() -> Iterator[None]:
+    """Frames and typed files can hold values that are no id, number or time, such as raw bytes."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise GcvqaeError(f"A column holds values that cannot be read: {str(error)[:200]}") from error
+
+
 def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> Table:
     paths = source if isinstance(source, list | tuple) else [source]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -146,7 +155,9 @@ def _stack(tables: list[Table]) -> Table:
     def load_part(table: Table, places: list[int]) -> list[pa.ChunkedArray]:
         wanted = [first.names[place] for place in places]
         if missing := [name for name in wanted if name not in table.names]:
-            raise GcvqaeError(f"{shown(table.files)} lacks the column {shown(missing)}, which the first file has.")
+            raise GcvqaeError(
+                f"{''.join(table.files) or '-'} lacks the column {shown(missing)}, which the first file has."
+            )
         return table.load([table.names.index(name) for name in wanted])
 
     return replace(

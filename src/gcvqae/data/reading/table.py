@@ -33,7 +33,7 @@ def _is_missing(value: Any) -> bool:
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
-def join_parts(parts: Iterable[Sequence[pa.ChunkedArray]], width: int) -> list[pa.ChunkedArray]:
+def join_parts(parts: Iterable[Sequence[pa.Array | pa.ChunkedArray]], width: int) -> list[pa.ChunkedArray]:
     """Stack runs of rows. A column whose type differs between them becomes text."""
     columns = []
     for pieces in list(zip(*parts, strict=True)) or [()] * width:
@@ -42,8 +42,12 @@ def join_parts(parts: Iterable[Sequence[pa.ChunkedArray]], width: int) -> list[p
             (shared,) = types
         else:
             shared = pa.int64() if types and all(map(pa.types.is_integer, types)) else pa.string()
-        columns.append(pa.chunked_array([chunk for piece in pieces for chunk in piece.cast(shared).chunks], shared))
+        columns.append(pa.chunked_array([chunk for piece in pieces for chunk in _chunks(piece.cast(shared))], shared))
     return columns
+
+
+def _chunks(piece: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
+    return piece.chunks if isinstance(piece, pa.ChunkedArray) else [piece]
 
 
 def shown(values: Iterable[Any], limit: int = 12) -> str:

@@ -19,6 +19,7 @@ _PARTS = (
     r"(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)? ?"
     r"(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
+_GROUP_MARK = r"[,.\pZ]"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d", "%Y %m")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -41,7 +42,9 @@ def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str 
     labels = encode(column)
     text = pc.utf8_trim_whitespace(labels.text())
     text = pc.if_else(pc.match_substring_regex(text, MISSING), None, text)
-    numbers = plain_floats(pc.replace_substring(text, ",", "."))
+    is_grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({_GROUP_MARK}\d{{3}}){{2,}}$")
+    digits = pc.if_else(is_grouped, pc.replace_substring_regex(text, _GROUP_MARK, ""), text)
+    numbers = plain_floats(pc.replace_substring(digits, ",", "."))
     return (_from_text(text, name, order) if numbers is None else _from_numbers(numbers))[labels.codes]
 
 
@@ -92,7 +95,7 @@ def _midnights(days: list[str], name: str, order: str | None) -> np.ndarray:
     orders = [order] if order else ["dmy"] if dotted else ["dmy", "mdy"]
     readings, failures = [], []
     for candidate in orders:
-        reading = []
+        reading: list[float] = []
         for day in days:
             if (midnight := _midnight(day, candidate)) is None:
                 failures.append((len(reading), day))

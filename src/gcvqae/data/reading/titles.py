@@ -10,11 +10,12 @@ from gcvqae.data.reading.columns import describe, find_column, named_column
 from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
 from gcvqae.data.reading.names import plain, rank
 from gcvqae.data.reading.options import ReadOptions
-from gcvqae.data.reading.sources import NotTextError, open_table
+from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
 from gcvqae.data.reading.table import Table
 from gcvqae.errors import GcvqaeError
 
 
+@unreadable_values_explained()
 def read_titles(source: Any, **options: Any) -> tuple[Ids, pa.Array]:
     """The ids in an items file or frame, and the title of each (null if blank)."""
     checked = ReadOptions.checked({"layout": "table", **options})

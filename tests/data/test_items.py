@@ -1,0 +1,52 @@
+import pandas as pd
+import pytest
+
+from gcvqae.data.reading import read, read_item_list, read_titles
+from gcvqae.errors import GcvqaeError
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'movieId,title,genres\n2,"Rug, The",Drama|War\n1,Café,Drama\n',
+        "id\tname\turl\n2\tRug, The\tx\n1\tCafé\ty\n",
+        "2::Rug, The::Drama|War\n1::Café::Drama|Crime\n",
+        "2|Rug, The|01-Jan-1995||0\n1|Café|01-Jan-1995||1\n",
+        'Description,SKU\n"Rug, The",2\nCafé,1\n',
+    ],
+)
+def test_titles(text, write):
+    ids, titles = read_titles(write(text))
+    assert (ids.values.to_pylist(), titles.to_pylist()) == (["1", "2"], ["Café", "Rug, The"])
+
+
+def test_an_items_file_titles_a_log(write):
+    events = {"user": ["a", "a"], "item": [3, 1]}
+    items = write("1::Café\n2::Rug\n", encoding="latin-1")
+    with pytest.raises(GcvqaeError, match="--items-encoding"):
+        read(events, items=items)
+    log = read(events, items=items, items_encoding="latin-1")
+    assert (log.titles.to_pylist(), log.account.files) == (["Café", None], (str(items),))
+    assert read(events, items=pd.DataFrame({"id": [3], "name": ["Mug"]})).titles.to_pylist() == [None, "Mug"]
+    with pytest.raises(GcvqaeError, match="none of the file's ids"):
+        read(events, items=write("8,Mug\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("item_id\n007\n7\n\n7\n", ["007", "7"]),
+        ("book\nFallout 4\nRug, The\n", ["book", "Fallout 4", "Rug, The"]),
+        ("None\n12\n", ["None", "12"]),
+        ("Fallout 4", ["Fallout 4"]),
+        ("title,sku\nRug,12\n", ["12"]),
+        ("item_id\n", []),
+    ],
+)
+def test_a_list_of_items(text, ids, write):
+    assert read_item_list(write(text)) == ids
+
+
+@pytest.mark.parametrize("text", ["user_id,item_id,quantity\n1,5,0\n2,6,1\n", "1,5\n2,6\n", "1 5\n2 6\n"])
+def test_a_list_for_each_user(text, write, pairs):
+    assert pairs(read_item_list(write(text))) == [("1", "5"), ("2", "6")]
