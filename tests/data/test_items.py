@@ -37,6 +37,7 @@ def test_an_items_file_titles_a_log(write):
     [
         ("item_id\n007\n7\n\n7\n", ["007", "7"]),
         ("book\nFallout 4\nRug, The\n", ["book", "Fallout 4", "Rug, The"]),
+        ("Spring range\n\nitem_id\n12\n", ["12"]),
         ("None\n12\n", ["None", "12"]),
         ("Fallout 4", ["Fallout 4"]),
         ("title,sku\nRug,12\n", ["12"]),

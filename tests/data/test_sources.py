@@ -108,7 +108,7 @@ def test_json_lines(write, pairs):
         '{"item": 7, "user": "ana", "extra": {"a": [1]}}',
         '{"user": null, "item": 7}',
     ]
-    log = read(write("\n".join(lines), "log.jsonl"))
+    log = read(write("# exported on Monday\n" + "\n".join(lines), "log.jsonl"))
     assert (pairs(log), log.account.no_user) == ([("123456789012345678901234", "007"), ("ana", "7")], 1)
     assert len(read(write("\n".join(lines)), where="it's/~=1")) == 1
     with pytest.raises(GcvqaeError, match="broken"):

@@ -17,6 +17,8 @@ from gcvqae.data.reading.shape import names_ids
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError, require
 
+_NOT_A_RECORD = r"^\s*($|#|//|```)"
+
 
 def open_parquet(content: Path | bytes) -> Table:
     from pyarrow.parquet import ParquetFile
@@ -102,7 +104,8 @@ def _quoted(name: str) -> str:
 def looks_like_json(head: str) -> bool:
     if re.match(r'\[\s*\{\s*"', head):
         raise GcvqaeError("The file is one JSON array. Save it as JSON Lines, with one object on each line.")
-    return re.match(r'\{\s*"', head) is not None
+    first = next((line for line in head.splitlines() if not re.match(_NOT_A_RECORD, line)), "")
+    return re.match(r'\s*\{\s*("|$)', first) is not None
 
 
 def open_json_lines(open_text: OpenText) -> Table:
@@ -117,7 +120,7 @@ def open_json_lines(open_text: OpenText) -> Table:
         settings: dict = {"autoinstall_known_extensions": False, "enable_external_access": False}
         with duckdb.connect(config=settings) as database:
             database.register("lines", lines)
-            filled = r"FROM lines WHERE regexp_matches(line, '\S')"
+            filled = f"FROM lines WHERE NOT regexp_matches(line, '{_NOT_A_RECORD}')"
             try:
                 return pa.table(database.sql(f"SELECT {select} {filled}", params=parameters))
             except (duckdb.Error, OSError):

@@ -56,7 +56,8 @@ def read_labels(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
     if not pa.types.is_integer(values.type):
         values = values.cast(pa.large_string())
         trimmed = pc.utf8_trim(values, _PADDING)
-        values = pc.if_else(pc.equal(trimmed, ""), None, unguard_formulas(trimmed) if table.separator else values)
+        is_blank = pc.is_in(trimmed, pa.array(["", "```"]))  # the second closes a table pasted from Markdown
+        values = pc.if_else(is_blank, None, unguard_formulas(trimmed) if table.separator else values)
     return Labels(values, labels.codes)
 
 

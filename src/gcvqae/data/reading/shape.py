@@ -101,9 +101,12 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
             # A title may name users and items too, but the header is as wide as the data.
             width = _usual_length([row for row in rows[named[0] :] if any(row)])[0]
             return next((place for place in named if len(rows[place]) == width), named[0]), True
+        for place, row in enumerate(rows[:_HEADER_ROWS]):
+            if len(row) == 1 and rank(row[0], "item") == 0 and all(len(below) < 2 for below in rows[place:]):
+                return place, True
     filled = [sum(map(bool, row)) for row in rows]
     least = 2 if sum(count > 1 for count in filled) >= sum(count == 1 for count in filled) else 1
-    starts = (p for p, row in enumerate(rows) if filled[p] >= least and not re.match(r"#( |$)", row[0]))
+    starts = (p for p, row in enumerate(rows) if filled[p] >= least and not re.match("#( |$)|```|sep=", row[0]))
     start = next(starts, len(rows))
     if start == len(rows):
         return start, False
@@ -112,13 +115,17 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
     return start, _is_header(rows[start], [row for row in rows[start + 1 :] if any(row)], options)
 
 
+def _heads_a_list(cell: str, options: ReadOptions) -> bool:
+    """Stricter than for a table: in a bare list, "book" is more likely an id than a heading."""
+    return rank(cell, "item") in (0, 1) or bool(_LIST_HEADING.fullmatch(plain(cell))) or cell == options.item_column
+
+
 def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
     if any(map(is_number, row)):
         return False
     names = [cell for cell in row if cell]
-    if len(row) == 1:  # in a bare list, "book" is more likely an id than a heading
-        is_usual = rank(row[0], "item") in (0, 1) or _LIST_HEADING.fullmatch(plain(row[0])) is not None
-        return is_usual or row[0] == options.item_column
+    if len(row) == 1:
+        return _heads_a_list(row[0], options)
     if sum(bool(_roles_named([name], options)) or plain(name) == "id" for name in names) * 2 > len(names):
         return True
     if any(rank(name, role) == 0 for name in names for role in ("user", "item")):

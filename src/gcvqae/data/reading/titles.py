@@ -63,7 +63,7 @@ def _titles_in(table: Table, options: ReadOptions) -> tuple[Ids, pa.Array]:
     else:
         called_name = [place for place in free if plain(table.names[place]) == "name"]
         by_name = named_column(table, "title", free)
-        by_position = free if len(free) == 1 or not table.has_header else []
+        by_position = [] if table.has_header else free
         is_title = by_name is not None and rank(table.names[by_name], "title") == 0
         candidates = [p for p in (by_name if is_title else None, *called_name, by_name, *by_position) if p is not None]
         if not candidates:
