@@ -42,3 +42,16 @@ def with_read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     with_reading.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_reading
+
+
+def as_flags(reading: dict[str, Any]) -> list[str]:
+    """The words that would set these options again."""
+    words = []
+    for name, value in reading.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [
+                word for one in (value if isinstance(value, list) else [value]) for word in (flag(name), str(one))
+            ]
+    return words

@@ -1,0 +1,52 @@
+"""From a log of clicks, plays or purchases to evaluated, saved and served recommendations."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gcvqae.errors import GcvqaeError
+
+if TYPE_CHECKING:
+    from gcvqae import models as models
+    from gcvqae.data.log import Log as Log
+    from gcvqae.data.public import load_public as load_public
+    from gcvqae.data.reading import read as read
+    from gcvqae.data.sample import sample_shop as sample_shop
+    from gcvqae.experiments.comparing import compare as compare
+    from gcvqae.experiments.comparing import evaluate as evaluate
+    from gcvqae.experiments.tuning import tune as tune
+    from gcvqae.exporting import export_onnx as export_onnx
+    from gcvqae.fitting import train as train
+    from gcvqae.fitting import update as update
+    from gcvqae.recommender import Recommender as Recommender
+    from gcvqae.recommender import load as load
+
+# Each name loads on first use, so that the command line starts without PyTorch.
+_HOMES = {
+    "Log": "data.log",
+    "Recommender": "recommender",
+    "compare": "experiments.comparing",
+    "evaluate": "experiments.comparing",
+    "export_onnx": "exporting",
+    "load": "recommender",
+    "load_public": "data.public",
+    "read": "data.reading",
+    "sample_shop": "data.sample",
+    "train": "fitting",
+    "tune": "experiments.tuning",
+    "update": "fitting",
+}
+__all__ = ["GcvqaeError", "models", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module("gcvqae.models")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("gcvqae")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"gcvqae.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

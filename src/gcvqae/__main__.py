@@ -1,0 +1,3 @@
+from gcvqae.cli import main
+
+main()

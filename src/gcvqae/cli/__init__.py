@@ -1,0 +1,51 @@
+"""The command line. Each command imports what it needs when it is called, so that help appears at once."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gcvqae.cli import deploying, experimenting, inspecting, querying, training
+from gcvqae.errors import GcvqaeError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    training.demo,
+    training.train,
+    querying.recommend,
+    experimenting.evaluate,
+    querying.similar,
+    querying.explain,
+    inspecting.inspect,
+    inspecting.models,
+    training.update,
+    training.tune,
+    experimenting.compare,
+    experimenting.reproduce,
+    deploying.serve,
+    deploying.export,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _main(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    """From a log of clicks, plays or purchases to evaluated, saved and served recommendations."""
+    if version:
+        import gcvqae
+
+        print(gcvqae.__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    # NumPy's BLAS does little here, and its idle threads would spin on the cores that training needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="gcvqae")
+    except (GcvqaeError, OSError, MemoryError) as error:
+        from gcvqae.tables import printable
+
+        message = "The machine ran out of memory." if isinstance(error, MemoryError) else str(error)
+        sys.exit("Error: " + "\n".join(map(printable, message.splitlines())))

@@ -1,0 +1,50 @@
+"""Arguments that several commands take."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gcvqae.errors import GcvqaeError
+
+
+class SplitName(StrEnum):
+    users = "users"
+    interactions = "interactions"
+    time = "time"
+
+
+LogSource = Annotated[
+    str, Argument(metavar="LOG", help="A file, folder or pattern; - for standard input; or a public set's name.")
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model.")]
+ModelOutput = Annotated[Path, Option("-o", "--output", help="Where to save the model.")]
+TableOutput = Annotated[
+    Path | None, Option("-o", "--output", help="Write a .csv, .parquet, .jsonl, .xlsx or .trec file.")
+]
+ModelName = Annotated[str | None, Option("--model", help="One of `gcvqae models`. Default: hybrid.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option from `gcvqae models NAME`. Repeatable.")
+]
+Split = Annotated[
+    SplitName | None,
+    Option(help="What to hide: whole users (the default), part of each user's interactions, or the latest events."),
+]
+Histories = Annotated[bool, Option(help="Whether the file holds users' ids and histories. Leave them out to share it.")]
+Count = Annotated[int, Option("-k", min=1, help="Length of each list.")]
+Allow = Annotated[list[Path] | None, Option(help="A file of items, or of users and items: only these. Repeatable.")]
+Deny = Annotated[list[Path] | None, Option(help="The same, for items never to list.")]
+Variety = Annotated[float, Option(min=0, max=1, help="How far to trade accuracy for less popular items.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, Option(help="The same seed on the same machine gives the same result.")]
+Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
+Threads = Annotated[int | None, Option(help="Default: every core that the process may use.")]
+
+
+def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
+    for assignment in assignments or []:
+        if "=" not in assignment:
+            raise GcvqaeError(f"--set takes KEY=VALUE, not {assignment!r}.")
+    pairs = (assignment.split("=", 1) for assignment in assignments or [])
+    return {key.strip().replace("-", "_"): value.strip() for key, value in pairs}

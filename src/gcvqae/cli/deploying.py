@@ -1,0 +1,55 @@
+"""Commands that put a saved model to work elsewhere."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gcvqae.cli import arguments as args
+from gcvqae.errors import GcvqaeError, require
+
+
+class Exported(StrEnum):
+    item_vectors = "item-vectors"
+    user_codes = "user-codes"
+
+
+def serve(
+    model: args.ModelFile,
+    host: Annotated[str, Option(help="Any address but loopback needs a key in GCVQAE_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    device: args.Device = None,
+    threads: args.Threads = None,
+) -> None:
+    """Serve a model over HTTP. Replacing the file swaps the model with no downtime."""
+    for module in ("fastapi", "uvicorn", "prometheus_client"):
+        require(module, "serve")
+    from gcvqae.serving.server import run_server
+
+    run_server(model, host, port, device, threads)
+
+
+def export(
+    model: args.ModelFile,
+    output: Annotated[
+        Path, Option("-o", "--output", help="FILE.onnx; FILE.gcvqae for a copy without histories; or a table's file.")
+    ],
+    what: Annotated[Exported | None, Option(help="Write this table.")] = None,
+) -> None:
+    """Export a model as ONNX or without its histories, or export its item vectors or users' codes."""
+    if not what and output.suffix not in (".onnx", ".gcvqae"):
+        raise GcvqaeError("End the output's name with .onnx or .gcvqae, or add --what item-vectors or user-codes.")
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.files import check_output
+
+    check_output(output, [model])
+    recommender = gcvqae.load(model, "cpu")
+    if what:
+        (recommender.item_vectors() if what is Exported.item_vectors else recommender.user_codes()).write(output)
+        terminal.say(f"Wrote {output}.")
+    elif output.suffix == ".gcvqae":
+        terminal.save(recommender, output, histories=False)
+    else:
+        terminal.say(f"Wrote {output}, and its item ids in {gcvqae.export_onnx(recommender, output)}.")

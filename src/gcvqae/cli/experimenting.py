@@ -1,0 +1,164 @@
+"""Commands that measure models."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from gcvqae.cli import arguments as args
+from gcvqae.cli.read_options import with_read_options
+from gcvqae.errors import GcvqaeError
+
+
+@with_read_options
+def evaluate(
+    source: Annotated[str, Argument(metavar="MODEL|LOG", help="A saved model, or a log to split and train on.")],
+    target: Annotated[str | None, Option(metavar="LOG", help="With a model: the items it should find.")] = None,
+    history: Annotated[str | None, Option(metavar="LOG", help="Histories to use in place of the stored ones.")] = None,
+    cutoffs: Annotated[list[int] | None, Option("-k", min=1, help="A list length. Default: 10, 20, 50, 100.")] = None,
+    variety: args.Variety = 0.0,
+    split: args.Split = None,
+    model: args.ModelName = None,
+    assignments: args.Assignments = None,
+    as_json: args.AsJson = False,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Measure a saved model against a target log, or split a log and measure a model trained on part of it."""
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.evaluation.metrics import CUTOFFS
+    from gcvqae.files import is_meant_as_model
+
+    lengths = sorted(set(cutoffs or CUTOFFS))
+    if target is not None:
+        if split or model or assignments:
+            raise GcvqaeError("--split, --model and --set are for a log. They do not go with --target.")
+        saved = gcvqae.load(source, device)
+        logs = [terminal.read_log(log, reading, saved) if log else None for log in (target, history)]
+        evaluation = saved.evaluate(logs[0], logs[1], lengths, variety)
+    else:
+        saved_model = gcvqae.load(source, device) if is_meant_as_model(Path(source)) else None
+        if history or variety or (saved_model and not split):
+            raise GcvqaeError("Give a saved model and --target, or add --split to retrain on part of its histories.")
+        log = saved_model.log if saved_model else terminal.read_log(source, reading)
+        kind = model or (saved_model.options if saved_model else gcvqae.models.DEFAULT)
+        options = gcvqae.models.options_for(kind, args.parse_assignments(assignments))
+        evaluation = gcvqae.evaluate(
+            log,
+            options,
+            split=split or "users",
+            cutoffs=lengths,
+            seed=seed,
+            device=device,
+            threads=threads,
+            progress=True,
+        )
+    figures = evaluation.to_dict()
+    if as_json:
+        return print(json.dumps(figures))
+    names = dict.fromkeys(name.partition("@")[0] for name in figures if "@" in name)
+    print(f"On {evaluation.n_users:,} users (± one standard error):")
+    rows = ([name, *(terminal.with_error(figures, f"{name}@{k}") for k in lengths)] for name in names)
+    terminal.print_table(["metric", *(f"@{k}" for k in lengths)], rows)
+
+
+@with_read_options
+def compare(
+    log: args.LogSource,
+    models: Annotated[str | None, Option(metavar="A,B", help="Default: hybrid, gcvqae, sparse-ease, wmf.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="An option of one model. Repeatable.")
+    ] = None,
+    split: args.Split = None,
+    report: Annotated[Path | None, Option(help="Write a self-contained HTML report.")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Write the results as .json, .csv or .parquet.")
+    ] = None,
+    runs: Annotated[Path | None, Option(help="A folder for each model's lists as a TREC run, and the qrels.")] = None,
+    minutes: Annotated[float | None, Option(min=0, help="Cap each model's search for its best epoch.")] = None,
+    as_json: args.AsJson = False,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Train several models on one split of a log, and test which is best."""
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.errors import require
+    from gcvqae.experiments.comparing import DEFAULT_MODELS
+    from gcvqae.files import check_output
+    from gcvqae.tables import writer_for
+
+    names = [name.strip() for name in models.split(",") if name.strip()] if models else list(DEFAULT_MODELS)
+    values: dict[str, dict[str, str]] = {name: {} for name in names}
+    for assignment, value in args.parse_assignments(assignments).items():
+        name, _, key = assignment.partition(".")
+        if name.replace("_", "-") not in values:
+            raise GcvqaeError(f"Write --set MODEL.KEY=VALUE, with one of these models: {', '.join(names)}.")
+        values[name.replace("_", "-")][key] = value
+    chosen = [gcvqae.models.options_for(name, changed) for name, changed in values.items()]
+    events = terminal.read_log(log, reading)
+    for path in filter(None, (report, output)):
+        check_output(path, events.account.files)
+    if report:
+        require("matplotlib", "report"), require("jinja2", "report")
+    if output and output.suffix.lower() != ".json":
+        writer_for(output)
+    if runs:
+        runs.mkdir(parents=True, exist_ok=True)
+
+    comparison = gcvqae.compare(
+        events,
+        chosen,
+        split=split or "users",
+        minutes=minutes,
+        seed=seed,
+        device=device,
+        threads=threads,
+        progress=True,
+    )
+    for path, write in ((output, comparison.write), (runs, comparison.write_runs), (report, comparison.write_report)):
+        if path:
+            write(path)
+            terminal.say(f"Wrote {path}.")
+    if as_json:
+        print(json.dumps(comparison.to_dict()))
+    else:
+        header, *rows = comparison.summary()
+        print(f"\n{comparison.verdict}\n")
+        terminal.print_table(header, rows)
+    terminal.say(*(f"{name} failed: {reason}" for name, reason in comparison.failures.items()))
+    if comparison.failures:
+        raise Exit(1)
+
+
+def reproduce(
+    output: Annotated[Path, Option("-o", "--output", help="Folder for results, tables and plots.")] = Path(
+        "reproduction"
+    ),
+    data: Annotated[Path | None, Option(help="Folder of the publishers' files. Default: download them.")] = None,
+    sets: Annotated[str, Option(metavar="A,B", help="Which data sets.")] = "lastfm,ml-1m,gowalla",
+    parts: Annotated[
+        str, Option(metavar="A,B", help="Which experiments.")
+    ] = "table2,ablation,group-size,convergence,search",
+    seeds: Annotated[int, Option(min=1, help="Seeds for the VAE family on lastfm and ml-1m.")] = 5,
+    minutes: Annotated[float | None, Option(min=0, help="Cap each run. A run that the cap cuts is marked.")] = None,
+    quick: Annotated[bool, Option("--quick", help="A few epochs of small models on synthetic data.")] = False,
+    device: args.Device = None,
+    threads: args.Threads = None,
+) -> None:
+    """Repeat the paper's tables and figures. The same command resumes where it stopped."""
+    from gcvqae.cli.terminal import say
+    from gcvqae.experiments.reproducing import Plan, run_plan
+    from gcvqae.reports.reproduction import write_reproduction
+
+    plan = Plan(tuple(sets.split(",")), tuple(parts.split(",")), seeds, quick)
+    run_plan(plan, output, data, minutes=minutes, device=device, threads=threads, announce=say)
+    print(write_reproduction(output).read_text(encoding="utf-8"))

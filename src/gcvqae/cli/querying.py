@@ -1,0 +1,97 @@
+"""Commands that ask a saved model for lists."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from gcvqae.cli import arguments as args
+from gcvqae.cli.read_options import with_read_options
+from gcvqae.errors import GcvqaeError
+
+Users = Annotated[list[str] | None, Option("--user", metavar="ID", help="A user. Repeatable.")]
+
+
+@with_read_options
+def recommend(
+    model: args.ModelFile,
+    users: Users = None,
+    all_users: Annotated[bool, Option("--all-users", help="Every user in the model.")] = False,
+    items: Annotated[
+        list[str] | None, Option("--item", metavar="ID", help="Repeated: one history, or a --user's fresh items.")
+    ] = None,
+    history: Annotated[str | None, Option(metavar="LOG", help="A list for each user in LOG, from it alone.")] = None,
+    k: args.Count = 10,
+    output: args.TableOutput = None,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+    include_seen: Annotated[bool, Option("--include-seen", help="Also list seen items, for repeat purchases.")] = False,
+    variety: args.Variety = 0.0,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail on an unknown user, who otherwise gets popular items.")
+    ] = False,
+    device: args.Device = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Recommend items for users or histories."""
+    if all_users == bool(users or items or history) or (items and history):
+        raise GcvqaeError("Say who the lists are for, with one of --user, --all-users, --item and --history.")
+    if reading and not history:
+        raise GcvqaeError("Reading options apply to --history, which was not given.")
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    recommender = gcvqae.load(model, device)
+    log = terminal.read_log(history, reading, recommender) if history else None
+    for kind, given, known in (("user", users, recommender.log.users), ("item", items, recommender.log.items)):
+        unknown = [name for name, code in zip(given, known.find(given), strict=True) if code < 0] if given else []
+        if unknown and len(known) and not (strict and kind == "user"):
+            terminal.say(f"The model does not know the {kind}: {', '.join(unknown)}")
+    tables = recommender.recommend_in_parts(
+        users or None, history=items or log, all_users=all_users, k=k, allow=allow or None, deny=deny or None,
+        include_seen=include_seen, variety=variety, unknown="error" if strict else "popular",
+    )  # fmt: skip
+    terminal.emit(tables, output, [model, *(allow or []), *(deny or []), *(log.account.files if log else ())])
+
+
+def similar(
+    model: args.ModelFile,
+    items: Annotated[list[str] | None, Option("--item", metavar="ID", help="An item. Repeatable.")] = None,
+    users: Users = None,
+    k: args.Count = 10,
+    output: args.TableOutput = None,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+) -> None:
+    """List the items most like an item, or the users most like a user."""
+    if bool(items) == bool(users) or (users and (allow or deny)):
+        raise GcvqaeError("Give either --item or --user. --allow and --deny go with --item.")
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    recommender = gcvqae.load(model)
+    if items:
+        found = recommender.similar_items(items, k, allow=allow or None, deny=deny or None)
+    else:
+        found = recommender.similar_users(users, k)
+    terminal.emit([found.table], output, [model, *(allow or []), *(deny or [])])
+
+
+def explain(
+    model: args.ModelFile,
+    item: Annotated[str, Option(metavar="ID", help="The recommended item.")],
+    user: Annotated[str | None, Option(metavar="ID", help="Whose recommendation it is.")] = None,
+    liked: Annotated[list[str] | None, Option(metavar="ID", help="Repeated: a history, in place of a user.")] = None,
+    k: args.Count = 5,
+    output: args.TableOutput = None,
+) -> None:
+    """Show which history items led to a recommendation, and by how much."""
+    if user is None and not liked:
+        raise GcvqaeError("Give --user, or a history with --liked.")
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    reasons = gcvqae.load(model).explain(item, user=user, history=liked or None, k=k)
+    if not len(reasons):
+        terminal.say("No item of the history raises this item's score.")
+    terminal.emit([reasons.table], output, [model])

@@ -1,0 +1,105 @@
+"""Reading and showing, for every command. Results go to standard output, and all else to standard error."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from gcvqae.errors import GcvqaeError
+from gcvqae.files import FilePath, check_output, is_meant_as_model
+from gcvqae.tables import printable, write_csv, write_tables
+
+if TYPE_CHECKING:
+    from gcvqae.data.log import Log
+    from gcvqae.recommender import Recommender
+
+HEADLINE_METRICS = ("ndcg@20", "ndcg@100", "recall@20")
+_TABLE_ROWS = 500
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+
+
+def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None) -> "Log":
+    """Read, and account for every row. Ratings are judged as those of the `model`'s training log were."""
+    from gcvqae.data.public import PUBLIC_SETS, load_public
+    from gcvqae.data.reading import read
+
+    if source in PUBLIC_SETS and not Path(source).exists():
+        say(f"Terms of {source}: {PUBLIC_SETS[source].terms}")
+        log = load_public(source, **reading)
+    else:
+        log = read(source, **({"default_min_rating": model.report.min_rating} if model else {}), **reading)
+    say(*log.account.lines())
+    return log
+
+
+def check_model_output(output: Path, source: str) -> None:
+    check_output(output, [source])
+    if output.is_file() and output.stat().st_size and not is_meant_as_model(output):
+        raise GcvqaeError(f"{output} exists and is not a model, so it is left as it is. Give another name.")
+
+
+def save(model: "Recommender", output: Path, histories: bool) -> None:
+    model.save(output, histories=histories)
+    holds = "It holds every user's id and history; `gcvqae export` can write a copy without them, for sharing."
+    say(f"Saved {output} ({output.stat().st_size / 1e6:,.1f} MB). {holds if histories else 'It holds no histories.'}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(Text(name), overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_metrics(figures: Mapping[str, Mapping[str, float]], metrics: Sequence[str] = HEADLINE_METRICS) -> None:
+    cells = ([name, *(with_error(found, metric) for metric in metrics)] for name, found in figures.items())
+    print_table(["model", *metrics], cells)
+
+
+def with_error(figures: Mapping[str, float], metric: str) -> str:
+    error = figures.get(f"{metric}_se")
+    return f"{figures[metric]:.4f}" + ("" if error is None else f" ± {error:.4f}")
+
+
+def print_validation(model: "Recommender") -> None:
+    if validation := model.report.validation:
+        print(f"\nOn {next(iter(validation.values()))['users']:,.0f} validation users (± one standard error):")
+        print_metrics(validation)
+    sys.stdout.flush()
+    say(*model.report.notes)
+
+
+def emit(tables: Iterable[pa.Table], output: Path | None, inputs: Iterable[FilePath]) -> None:
+    """A file by its extension, a table for a terminal, or CSV."""
+    if output is not None:
+        return write_tables(tables, output, inputs)
+    first = next(tables := iter(tables))
+    if sys.stdout.isatty():
+        shown = first.slice(0, _TABLE_ROWS)
+        print_table(shown.column_names, (list(row.values()) for row in shown.to_pylist()))
+        if len(first) > len(shown):
+            say(f"These are the first {_TABLE_ROWS} rows. Add -o FILE, or pipe the output, to get them all.")
+    else:  # a file may be opened in a spreadsheet; a program at the end of a pipe wants the ids untouched
+        write_csv(chain([first], tables), sys.stdout.buffer, for_spreadsheets=_stdout_is_file())
+        sys.stdout.buffer.flush()
+
+
+def _stdout_is_file() -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:  # a stream with no descriptor
+        return False

@@ -1,0 +1,127 @@
+"""Commands that make a model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from gcvqae.cli import arguments as args
+from gcvqae.cli.read_options import with_read_options
+
+_INTERRUPTED = 130
+
+
+def demo() -> None:
+    """Run the whole job on a synthetic shop, offline."""
+    import gcvqae
+    from gcvqae.cli.terminal import print_table, print_validation
+
+    log, shopper = gcvqae.sample_shop(), "shopper-1"
+    print(f"A synthetic shop: {len(log):,} purchases of {len(log.items)} products by {len(log.users):,} shoppers.")
+    model = gcvqae.train(log, progress=True)
+    print_validation(model)
+    print(f"\n{shopper} bought: {', '.join(model.history(shopper)['item_id'])}.\n\nRecommended for them:")
+    items = model.recommend(shopper, k=5)["item_id"]
+    reasons = {row["item_id"]: row["because_of"] for row in model.explain(items, user=shopper, k=1)}
+    print_table(
+        ["rank", "item", "mostly because of"], [(n, item, reasons.get(item)) for n, item in enumerate(items, 1)]
+    )
+    print("\nNext, on a file of your own with a user column and an item column:")
+    print("  gcvqae train events.csv -o shop.gcvqae\n  gcvqae recommend shop.gcvqae --user ID")
+
+
+@with_read_options
+def train(
+    log: args.LogSource,
+    output: args.ModelOutput,
+    model: args.ModelName = None,
+    assignments: args.Assignments = None,
+    epochs: Annotated[int | None, Option(min=1, help="Run exactly this many on every row, with no validation.")] = None,
+    histories: args.Histories = True,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Train a model on a log, show how good it is, and save it."""
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    terminal.check_model_output(output, log)
+    events = terminal.read_log(log, reading)
+    options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
+    trained = gcvqae.train(events, options, epochs=epochs, seed=seed, device=device, threads=threads, progress=True)
+    _finish(trained, output, histories)
+
+
+def _finish(trained: Any, output: Path, histories: bool) -> None:
+    from gcvqae.cli import terminal
+
+    terminal.save(trained, output, histories)  # first, so that a closed pipe cannot lose the model
+    terminal.print_validation(trained)
+    if trained.report.interrupted:
+        raise Exit(_INTERRUPTED)
+
+
+@with_read_options
+def update(
+    model: args.ModelFile,
+    log: args.LogSource,
+    output: args.ModelOutput,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Add new events, users and items to a saved model. The output may replace it."""
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    terminal.check_model_output(output, log)
+    old = gcvqae.load(model, device)
+    new = gcvqae.update(old, terminal.read_log(log, reading, old), seed=seed, device=device, threads=threads)
+    added = (
+        len(new.log.users) - len(old.log.users),
+        len(new.log.items) - len(old.log.items),
+        len(new.log) - len(old.log),
+    )
+    terminal.say("Added {:,} users, {:,} items and {:,} pairs of the two.".format(*added))
+    terminal.save(new, output, histories=True)
+
+
+@with_read_options
+def tune(
+    log: args.LogSource,
+    output: args.ModelOutput,
+    model: args.ModelName = None,
+    assignments: args.Assignments = None,
+    trials: Annotated[int | None, Option(min=1, help="Trials in all. Default: 20, unless --minutes is given.")] = None,
+    minutes: Annotated[float | None, Option(min=0, help="Stop searching after this long.")] = None,
+    study: Annotated[Path | None, Option(help="The file that lets a search resume. Default: OUTPUT.study.")] = None,
+    split: args.Split = None,
+    histories: args.Histories = True,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Search a model's options on validation data, then train and save the best."""
+    import shlex
+
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.cli.read_options import as_flags
+
+    terminal.check_model_output(output, log)
+    events = terminal.read_log(log, reading)
+    options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
+    budget = {"trials": trials, "minutes": minutes, "study": study or output.with_name(f"{output.name}.study")}
+    settings = {"split": split or "users", "seed": seed, "device": device, "threads": threads, "progress": True}
+    tuned = gcvqae.tune(events, options, **budget, **settings)  # type: ignore[arg-type]
+    changed = [part for key, value in tuned.report.tuned.items() for part in ("--set", f"{key}={value}")]
+    command = ["gcvqae", "train", log, "-o", str(output), "--model", options.name, *changed, "--seed", str(seed)]
+    _finish(tuned, output, histories)
+    print("\nTo repeat this without the search:\n" + shlex.join(command + as_flags(reading)))

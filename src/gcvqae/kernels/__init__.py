@@ -1,0 +1,1 @@
+"""Sparse and fused primitives. They know nothing of models."""

@@ -1,0 +1,46 @@
+"""Differentiable products over the nodes of a graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gcvqae.kernels.sparse import SparseRows, offsets, sorted_order
+
+
+def spread(graph: SparseRows, vectors: Tensor) -> Tensor:
+    """graph @ vectors, for a symmetric graph."""
+    return _SymmetricProduct.apply(vectors, graph)
+
+
+class _SymmetricProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, graph: SparseRows) -> Tensor:
+        ctx.graph = graph
+        return graph.times(vectors)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return ctx.graph.times(gradient), None
+
+
+def block_dots(vectors: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """vectors[rows] @ vectors[columns]' within each group, with no copy of a vector for each pair."""
+    left, right = (nodes.flatten() for nodes in torch.broadcast_tensors(rows[:, :, None], columns[:, None]))
+    return _PairDots.apply(vectors, left, right).view(*rows.shape, -1)
+
+
+class _PairDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        order = sorted_order(left)
+        starts = offsets(torch.bincount(left, minlength=len(vectors)))
+        cells = SparseRows(starts, right[order].int(), vectors.new_empty(len(left)), len(vectors))
+        ctx.parts = vectors.detach(), cells, order
+        return torch.empty_like(cells.values).index_copy_(0, order, cells.dots(vectors, vectors))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        vectors, cells, order = ctx.parts
+        cells = cells.with_values(gradient[order])
+        return cells.times(vectors).add_(cells.transposed().times(vectors)), None, None

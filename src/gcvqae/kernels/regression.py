@@ -1,0 +1,142 @@
+"""Each item regressed on its neighbours, by coordinate descent on the sparse log itself.
+
+No co-occurrence matrix is stored: one item's row of it is counted, used and forgotten.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gcvqae.kernels.jit import kernel
+from gcvqae.kernels.threads import parallel_spans
+
+
+class Problem(NamedTuple):
+    """Minimise, for each item j, (x_j - X w)' U (x_j - X w) / 2 + w' diag(ridge) w / 2 + lasso |w| with w_j = 0."""
+
+    user_weights: np.ndarray  # the diagonal of U
+    ridge: np.ndarray
+    lasso: float
+    non_negative: bool
+    neighbours: int  # how many weights an item may have
+    budgets: np.ndarray  # for each item, the most that its neighbours' user counts may add up to
+    sweeps: int
+    tolerance: float  # stop once no weight moves by more than this share of the largest
+
+
+def regress_on_neighbours(matrix: csr_array, problem: Problem) -> csr_array:
+    """Items x items weights for a binary matrix. Column j predicts item j."""
+    n_items, by_item = matrix.shape[1], matrix.T.tocsr()
+    norms = by_item @ problem.user_weights
+    arrays = [part for m in (matrix, by_item) for part in (m.indptr.astype(np.uint64), m.indices.view(np.uint32))]
+
+    def solve(first: int, last: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts = np.zeros(last - first, np.int64)
+        sources, weights = (np.empty((last - first) * problem.neighbours, dtype) for dtype in (np.int32, np.float32))
+        _solve(*arrays, norms, problem, first, counts, sources, weights)
+        return counts, sources[: counts.sum()].copy(), weights[: counts.sum()].copy()
+
+    solved = parallel_spans(solve, n_items, work=20.0 * matrix.nnz * problem.neighbours)
+    counts, sources, weights = map(np.concatenate, zip(*solved, strict=True))
+    starts = np.append(0, counts.cumsum()).astype(np.int32 if len(weights) < 2**31 else np.int64)
+    return csr_array((weights, sources, starts), shape=(n_items, n_items)).T.tocsr()
+
+
+@kernel
+def _solve(
+    user_starts: np.ndarray, user_items: np.ndarray, item_starts: np.ndarray, item_users: np.ndarray,
+    norms: np.ndarray, problem: Problem, first: int, counts: np.ndarray, sources: np.ndarray, weights: np.ndarray,
+) -> None:  # fmt: skip
+    n_items, n_users = len(norms), len(problem.user_weights)
+    together, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.uint32)
+    residuals = np.zeros((n_users, 2), np.float32)  # beside each user's weight, so that one fetch brings both
+    for user in range(n_users):
+        residuals[user, 1] = problem.user_weights[user]
+    written = 0
+    for item in range(first, first + len(counts)):
+        n_touched = 0
+        for user in item_users[item_starts[item] : item_starts[item + 1]]:
+            weight = residuals[user, 0] = residuals[user, 1]
+            for entry in range(user_starts[user], user_starts[user + 1]):
+                other = touched[n_touched] = user_items[entry]
+                n_touched += together[other] == 0
+                together[other] += weight
+        together[item] = 0
+        chosen = _choose(touched[:n_touched], together, norms, item_starts, problem, item)
+        found = _descend(chosen, item_starts, item_users, norms, residuals, problem)
+        for position in range(len(chosen)):
+            if found[position] != 0:
+                sources[written], weights[written] = chosen[position], found[position]
+                written += 1
+                counts[item - first] += 1
+        _clear(residuals, chosen, item, item_starts, item_users)
+
+
+@kernel
+def _choose(
+    touched: np.ndarray, together: np.ndarray, norms: np.ndarray, item_starts: np.ndarray, problem: Problem, item: int
+) -> np.ndarray:
+    """The most similar items that fit the budget, best first to within 2%. Clears `together`."""
+    # A float's leading bits are its logarithm, so they serve as the buckets of a counting sort.
+    closeness = np.empty(len(touched), np.float32)
+    for position, other in enumerate(touched):
+        closeness[position] = together[other] ** 2 / norms[other] if together[other] > problem.lasso else 0
+        together[other] = 0
+    bits, top, ends = closeness.view(np.int32), 0, np.zeros(1025, np.int32)
+    for position in range(len(touched)):
+        top = max(top, bits[position] >> 18)
+    for position in range(len(touched)):
+        ends[min(top - (bits[position] >> 18), 1023) + 1] += bits[position] > 0
+    for bucket in range(1024):
+        ends[bucket + 1] += ends[bucket]
+    ordered = np.empty(ends[1024], np.uint32)
+    for position in range(len(touched)):
+        if bits[position] > 0:
+            bucket = min(top - (bits[position] >> 18), 1023)
+            ordered[ends[bucket]] = touched[position]
+            ends[bucket] += 1
+    count, budget = 0, problem.budgets[item]
+    for other in ordered:
+        cost = np.int64(item_starts[other + 1] - item_starts[other])
+        if cost <= budget and count < problem.neighbours:
+            ordered[count] = other
+            count, budget = count + 1, budget - cost
+    return ordered[:count]
+
+
+@kernel
+def _descend(
+    chosen: np.ndarray, item_starts: np.ndarray, item_users: np.ndarray, norms: np.ndarray, residuals: np.ndarray,
+    problem: Problem,
+) -> np.ndarray:  # fmt: skip
+    found = np.zeros(len(chosen), np.float32)
+    for sweep in range(problem.sweeps):
+        largest = moved = 0.0
+        for position, other in enumerate(chosen):
+            if problem.non_negative and found[position] == 0 and sweep % 4:  # zeros rarely wake: look now and then
+                continue
+            first, last = item_starts[other], item_starts[other + 1]
+            pull = np.float32(0)
+            for entry in range(first, last):
+                pull += residuals[item_users[entry], 0]
+            pull += norms[other] * found[position]
+            pull = max(pull - problem.lasso, 0) if problem.non_negative else pull
+            weight = np.float32(pull / (norms[other] + problem.ridge[other]))
+            change = weight - found[position]
+            if change != 0:
+                for entry in range(first, last):
+                    residuals[item_users[entry], 0] -= change * residuals[item_users[entry], 1]
+            found[position] = weight
+            largest, moved = max(largest, abs(weight)), max(moved, abs(change))
+        if moved <= problem.tolerance * largest and not (problem.non_negative and sweep % 4):
+            break
+    return found
+
+
+@kernel
+def _clear(residuals: np.ndarray, chosen: np.ndarray, item: int, item_starts: np.ndarray, users: np.ndarray) -> None:
+    for position in range(len(chosen) + 1):
+        other = np.int64(chosen[position]) if position < len(chosen) else item
+        for entry in range(item_starts[other], item_starts[other + 1]):
+            residuals[users[entry], 0] = 0

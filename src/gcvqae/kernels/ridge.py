@@ -1,0 +1,79 @@
+"""Many small ridge regressions at once, by preconditioned conjugate gradients."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcvqae.kernels.dense import dot
+from gcvqae.kernels.jit import compiled_for, kernel
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.threads import parallel_spans
+
+_TINY = 1e-30
+
+
+def improve_rows(rows: Tensor, likes: SparseRows, table: Tensor, diagonal: Tensor, ridges: Tensor, steps: int) -> None:
+    """Move each row x, in place, towards solving (V'V + diag(diagonal) + ridge) x = V'1, with V its liked vectors."""
+    # The diagonal of V'V is taken to be the table's own, scaled to the row's length.
+    typical = diagonal * (table[:: 1 + len(table) // 256].square().mean() / diagonal.mean().clamp(min=_TINY))
+    if compiled_for(rows):
+        arrays = [tensor.numpy() for tensor in (rows, likes.starts, likes.columns, table, diagonal, typical, ridges)]
+        parallel_spans(
+            lambda *span: _improve(*arrays, steps, *span), len(rows), steps * len(likes.columns) * len(diagonal)
+        )
+        return
+    full = diagonal + ridges[:, None]
+    scaling = 1 / (full + likes.lengths[:, None] * typical)
+    residual = likes.with_values(1 - likes.dots(rows, table)).times(table) - full * rows
+    direction, before = torch.zeros_like(rows), 1.0
+    for _ in range(steps):
+        size = (residual.square() * scaling).sum(1, keepdim=True) + _TINY
+        direction, before = residual * scaling + size / before * direction, size
+        image = likes.with_values(likes.dots(direction, table)).times(table) + full * direction
+        stride = size / ((direction * image).sum(1, keepdim=True) + _TINY)
+        rows += stride * direction
+        residual -= stride * image
+
+
+@kernel
+def _improve(
+    rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, table: np.ndarray, diagonal: np.ndarray,
+    typical: np.ndarray, ridges: np.ndarray, steps: int, first: int, last: int,
+) -> None:  # fmt: skip
+    width = len(diagonal)
+    residual, direction, image = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    scaled = np.empty(width, np.float32)
+    for row in range(first, last):
+        x, liked, ridge = rows[row], columns[starts[row] : starts[row + 1]], ridges[row]
+        _apply(x, np.float32(1), liked, table, diagonal, ridge, residual)
+        for k in range(width):
+            residual[k], direction[k] = -residual[k], 0
+        before, length = np.float32(1), np.float32(len(liked))
+        for _ in range(steps):
+            for k in range(width):
+                scaled[k] = residual[k] / (diagonal[k] + ridge + length * typical[k])
+            size = dot(residual, scaled)
+            if size < _TINY:
+                break
+            for k in range(width):
+                direction[k] = scaled[k] + size / before * direction[k]
+            _apply(direction, np.float32(0), liked, table, diagonal, ridge, image)
+            stride, before = size / dot(direction, image), size
+            for k in range(width):
+                x[k] += stride * direction[k]
+                residual[k] -= stride * image[k]
+
+
+@kernel
+def _apply(
+    x: np.ndarray, target: np.float32, liked: np.ndarray, table: np.ndarray, diagonal: np.ndarray, ridge: np.float32,
+    result: np.ndarray,
+) -> None:  # fmt: skip
+    """result = V'(V x - target) + (diagonal + ridge) x."""
+    for k in range(len(x)):
+        result[k] = (diagonal[k] + ridge) * x[k]
+    for item in liked:
+        vector = table[item]
+        error = dot(vector, x) - target
+        for k in range(len(x)):
+            result[k] += error * vector[k]

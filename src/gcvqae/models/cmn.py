@@ -1,0 +1,133 @@
+"""The collaborative memory network (Ebesu, Shen and Fang, 2018)."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+
+from gcvqae.data.matrix import entry_rows
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.models.base import Options, holds_histories
+from gcvqae.models.pairwise import Pairs, PairSampler, PairwiseModel, ranking_loss
+from gcvqae.nn.layers import Dense, Table
+from gcvqae.nn.step import Step
+from gcvqae.options import Search, option
+from gcvqae.training.descent import Descent
+from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.run import Run
+
+_NOBODY = -1
+_PRETRAINING_BATCH = 16384
+
+
+class CMN(Options):
+    """Attention, in several hops, over the other users of an item."""
+
+    name: ClassVar[str] = "cmn"
+
+    width: int = option(50, "Dimensions of a vector.", Search(choices=(32, 50, 100)), ge=1, le=1024)
+    hops: int = option(2, "Rounds of attention.", Search(choices=(1, 2, 3)), ge=1, le=8)
+    neighbours: int = option(16, "Most users of an item that are attended to, chosen at random.", ge=1, le=1024)
+    pretraining_epochs: int = option(
+        30, "Epochs of pairwise matrix factorisation that m and e start from.", ge=0, le=1000
+    )
+    l2: float = option(0.01, "Regularisation of the vectors that a step uses.", Search(1e-3, 0.05, log=True), ge=0)
+    vector_rate: float = option(0.1, "Adagrad's step size for the vectors.", Search(0.02, 0.3, log=True), gt=0)
+    learning_rate: float = option(1e-3, "Adam's step size for the layers.", gt=0)
+    batch_size: int = option(2048, "Likes in a step. Each has four negatives.", ge=1, le=2**20)
+
+    def build(self, n_users: int, n_items: int) -> "CMNModel":
+        return CMNModel(self, n_users, n_items)
+
+
+class CMNModel(PairwiseModel[CMN]):
+    schedule = Schedule(max_epochs=20, patience=4, unvalidated_epochs=6, check_every=2, watched_users=400)
+    new_user_rate, new_user_l2 = 0.1, 0.2
+    block_pairs = 2**14
+    neighbourhoods: Tensor
+
+    def __init__(self, options: CMN, n_users: int, n_items: int) -> None:
+        super().__init__(options, n_users, n_items)
+        width, rate = options.width, options.vector_rate
+        self.memory, self.external = Table(n_users, width, 0.05, rate), Table(n_users, width, 0.01, rate)  # m and c
+        self.items = Table(n_items, width, 0.05, rate)  # e
+        self.between_hops = nn.ModuleList(Dense(width, width) for _ in range(options.hops - 1))
+        self.hidden, self.output = Dense(2 * width, width), nn.Parameter(torch.ones(width))  # U, b and v
+        self.register_buffer("neighbourhoods", torch.empty(n_items, options.neighbours, dtype=torch.int32))
+
+    def initialise(self, matrix: csr_array, run: Run) -> None:
+        super().initialise(matrix, run)
+        fans, cap = matrix.T.tocsr(), self.options.neighbours
+        items = entry_rows(fans)
+        users = fans.indices[np.argsort(items + np.random.default_rng(run.seed).random(fans.nnz))]
+        places, chosen = np.arange(fans.nnz) - fans.indptr[items], np.full((self.n_items, cap), _NOBODY)
+        chosen[items[places < cap], places[places < cap]] = users[places < cap]
+        self.neighbourhoods.copy_(torch.from_numpy(chosen))
+        # The output starts as the pre-trained dot product, with every unit above its ReLU's knee.
+        self.hidden.weight.data[:, : self.options.width] = torch.eye(self.options.width)
+        self.hidden.bias.data.fill_(0.5)
+        self.pretrain(PairSampler(matrix, self.device), run.random())
+
+    def pretrain(self, sampler: PairSampler, random: torch.Generator) -> None:
+        def loss(groups: int, step: Step) -> Tensor:
+            pairs = sampler.draw(groups, step)
+            m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            return self.loss(m @ e.mT, m, e, pairs)
+
+        descent = Descent(nn.ModuleList([self.memory, self.items]), loss, 0)
+        for _ in range(self.options.pretraining_epochs):
+            for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=2), random):
+                pass
+
+    def loss(self, scores: Tensor, m: Tensor, e: Tensor, pairs: Pairs) -> Tensor:
+        size = m.square().sum(-1).mean() + e.square().sum(-1).mean()
+        return ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
+
+    def attend(self, m: Tensor, e: Tensor, items: Tensor, users: Tensor | None, step: Step | None = None) -> Tensor:
+        """Scores of groups x users vectors m for groups x items vectors e. No user attends to themselves."""
+        neighbours = self.neighbourhoods[items][:, :, None]  # groups x items x 1 x neighbours
+        absent = neighbours == _NOBODY
+        if users is not None:
+            absent = absent | (neighbours == users[:, None, :, None])
+        keys, values = (table.gather(neighbours[:, :, 0].clamp(min=0), step) for table in (self.memory, self.external))
+        closed, anyone = absent * -1e4, ~absent.all(-1, keepdim=True)
+        m, e = m[:, None], e[:, :, None]
+
+        def read(z: Tensor) -> Tensor:
+            return ((z @ keys.mT + closed).softmax(-1) * anyone) @ values
+
+        o = read(z := m + e)
+        for layer in self.between_hops:
+            o = read(z := (layer(z) + o).relu())
+        return (self.hidden(torch.cat([m * e, o], -1)).relu() @ self.output).mT
+
+    def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
+        return self.attend(users, self.items.gather(items), items, numbers)
+
+    def known_vectors(self, users: Tensor) -> Tensor:
+        return self.memory.gather(users)
+
+    def settle(self) -> None:
+        self.mean_user = self.memory.mean_of_trained()
+
+    def new_user_start(self, histories: SparseRows) -> Tensor:
+        return self.mean_user.repeat(len(histories), 1)
+
+    def item_vectors(self) -> Tensor:
+        return self.items.weight
+
+    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+        sampler = PairSampler(matrix, self.device)
+
+        def loss(groups: int, step: Step) -> Tensor:
+            pairs = sampler.draw(groups, step)
+            m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            return self.loss(self.attend(m, e, pairs.items, pairs.users, step), m, e, pairs)
+
+        descent = Descent(self, loss, self.options.learning_rate)
+        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=2), random)
+
+    def forget_users(self) -> None:
+        raise holds_histories(self.options)

@@ -1,0 +1,162 @@
+"""Results as tables, and the forms that they are written in."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcvqae.data.spreadsheet import guard_formulas
+from gcvqae.errors import GcvqaeError, require
+from gcvqae.files import FilePath, replacing
+
+_SHOWN_ROWS = 20
+_SHEET_ROWS = 2**20 - 1
+
+
+def printable(value: Any) -> str:
+    """A value as text that cannot steer a terminal."""
+    text = "" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+
+
+class Result:
+    """A table of results. `result["item_id"]` is a column as a list."""
+
+    def __init__(self, table: pa.Table, inputs: Sequence[str] = ()) -> None:
+        self.table, self.inputs = table, inputs
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, column: str) -> list[Any]:
+        return self.table[column].to_pylist()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.table.to_pylist())
+
+    def __repr__(self) -> str:
+        shown = self.table.slice(0, _SHOWN_ROWS)
+        columns = [[name, *map(printable, shown[name].to_pylist())] for name in shown.column_names]
+        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+        more = [f"... {len(self) - len(shown):,} more rows"] * (len(self) > len(shown))
+        return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + more)
+
+    def to_arrow(self) -> pa.Table:
+        return self.table
+
+    def to_pandas(self) -> Any:
+        return self.table.to_pandas()
+
+    def to_polars(self) -> Any:
+        import polars
+
+        return polars.from_arrow(self.table)
+
+    def write(self, path: FilePath) -> None:
+        """Write by extension: csv, parquet, jsonl, xlsx or trec."""
+        write_tables([self.table], path, self.inputs)
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def _spread(table: pa.Table) -> pa.Table:
+    """A column of vectors as one column per dimension, for forms that have no lists."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_fixed_size_list(column.type):
+            table = table.drop_columns(name)
+            for place in range(column.type.list_size):
+                table = table.append_column(f"{name}_{place}", pc.list_element(column, place))
+    return table
+
+
+def write_csv(tables: Iterable[pa.Table], file: BinaryIO, for_spreadsheets: bool = True) -> None:
+    import pyarrow.csv
+
+    for number, table in enumerate(map(_spread, tables)):
+        if not number:
+            file.write(",".join(table.column_names).encode() + b"\n")
+        if for_spreadsheets:
+            table = pa.table([guard_formulas(column.combine_chunks()) for column in table.columns], table.column_names)
+        special = (pc.any(pc.match_substring_regex(c, '[,"\r\n]')).as_py() for c in table.columns if _is_text(c))
+        settings = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if any(special) else "none")
+        buffer = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table, buffer, settings)
+        file.write(buffer.getvalue())
+
+
+def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    first = next(tables := iter(tables))
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_json_lines(tables: Iterable[pa.Table], file: BinaryIO) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    for batch in (batch for table in tables for batch in table.to_batches(2**14)):
+        file.write("".join([encode(row) + "\n" for row in batch.to_pylist()]).encode())
+
+
+def _write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
+    as_text = {"strings_to_formulas": False, "strings_to_urls": False, "constant_memory": True}
+    with require("xlsxwriter", "excel").Workbook(file, as_text) as workbook:
+        sheet, written = workbook.add_worksheet(), 0
+        sheet.add_write_handler(str, type(sheet).write_string)
+        for table in map(_spread, tables):
+            if written + len(table) > _SHEET_ROWS:
+                raise GcvqaeError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write csv or parquet.")
+            if not written:
+                sheet.write_row(0, 0, table.column_names)
+            for row in table.to_pylist():  # a sheet's numbers keep only 15 digits
+                written += 1
+                sheet.write_row(written, 0, [printable(v) if k.endswith("_id") else v for k, v in row.items()])
+
+
+def write_trec(tables: Iterable[pa.Table], file: BinaryIO, run_name: str = "gcvqae") -> None:
+    """trec_eval sorts by score and ignores the rank, so the score written is minus the rank."""
+    for table in tables:
+        if not {"user_id", "item_id", "rank"} <= set(table.column_names):
+            raise GcvqaeError("Only recommendations can be written as a TREC run.")
+        users, items = (table[name].cast(pa.string()).fill_null("anonymous") for name in ("user_id", "item_id"))
+        rows = zip(*map(trec_ids, (users, items)), table["rank"].to_pylist(), strict=True)
+        file.write("".join([f"{user} Q0 {item} {rank} {-rank} {run_name}\n" for user, item, rank in rows]).encode())
+
+
+def trec_ids(ids: pa.Array) -> list[str]:
+    """Ids with no white space, which separates a TREC file's fields."""
+    for character in "% \t\r\n":
+        ids = pc.replace_substring(ids, character, f"%{ord(character):02X}")
+    return ids.to_pylist()
+
+
+Writer = Callable[[Iterable[pa.Table], BinaryIO], None]
+
+
+def writer_for(path: FilePath) -> Writer:
+    writers: dict[str, Writer] = {
+        ".csv": write_csv,
+        ".parquet": _write_parquet,
+        ".jsonl": _write_json_lines,
+        ".xlsx": _write_workbook,
+        ".trec": partial(write_trec, run_name="_".join(Path(path).stem.split())),
+    }
+    if (writer := writers.get(Path(path).suffix.lower())) is None:
+        raise GcvqaeError(f"Cannot tell the form of {path}. End its name with one of: {', '.join(writers)}.")
+    return writer
+
+
+def write_tables(tables: Iterable[pa.Table], path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
+    """Stream one or more tables of the same columns into a file."""
+    writer = writer_for(path)
+    with replacing(path, inputs) as scratch, scratch.open("wb") as file:
+        writer(tables, file)

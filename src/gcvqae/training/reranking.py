@@ -1,0 +1,44 @@
+"""Teaching a ranker on validation users, and scoring each of them with a ranker that has not met them."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gcvqae.kernels.threads import parallel_map
+from gcvqae.nn.ranker import Ranker
+from gcvqae.nn.step import Step
+from gcvqae.training.descent import Descent, spawn
+
+FOLDS, UNITS_PER_FOLD = 4, 12
+_BATCH, _MOST_STEPS, _RATE = 64, 400, 0.03
+
+
+def cross_fit(
+    ranker: Ranker, features: Tensor, hits: Tensor, weights: Tensor, users: Tensor, random: torch.Generator
+) -> Tensor:
+    """Make `ranker` the mean of one member per fold of users. Returns each list's scores from outside its fold."""
+    folds = users.unique(return_inverse=True)[1] % FOLDS
+    centre, spread = features.mean((0, 2)), features.std((0, 2), correction=0).clamp(min=0.1)
+    scores = torch.empty_like(hits)
+
+    def loss(member: Ranker, lessons: Tensor, size: int, step: Step) -> Tensor:
+        rows = lessons[step.integers(len(lessons), size)]
+        return -((member(features.index_select(0, rows)).log_softmax(1) * hits[rows]).sum(1) * weights[rows]).mean()
+
+    def fit_fold(task: tuple[int, torch.Generator]) -> Ranker:
+        fold, source = task
+        member = Ranker(features.shape[1], UNITS_PER_FOLD).to(features.device)
+        member.reset(source)
+        member.centre, member.spread = centre, spread
+        lessons = ((folds != fold) & (hits.sum(1) > 0)).nonzero().squeeze(1)
+        descent = Descent(member, partial(loss, member, lessons), _RATE)
+        steps = min(_MOST_STEPS, len(lessons) // 2)  # few lessons are soon learnt by heart
+        for done, _ in descent.epoch([[_BATCH]] * steps, source):
+            descent.adam.rate = _RATE * (1 - done)
+        with torch.no_grad():
+            scores[folds == fold] = member(features[folds == fold])
+        return member
+
+    ranker.become_mean_of(parallel_map(fit_fold, list(enumerate(spawn(random, FOLDS)))))
+    return scores
