@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from scipy.sparse import random_array
+from scipy.sparse import csr_array, random_array
 from torch.testing import assert_close
 
-from gcvqae.kernels import nearest, row_updates, softmax, sparse, top_k
+from gcvqae.kernels import dense as dense_kernels
+from gcvqae.kernels import graph, nearest, products, ridge, row_updates, softmax, sparse, top_k
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.nn.layers import Table
 from gcvqae.nn.step import Step
@@ -16,7 +17,7 @@ from gcvqae.nn.step import Step
 def path(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "plain":
-        for module in (nearest, row_updates, sparse, top_k):
+        for module in (dense_kernels, nearest, products, ridge, row_updates, sparse, top_k):
             monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
 
 
@@ -57,9 +58,7 @@ def test_table_gradients():
     (table.dots(pooled, cells, step).sin().sum() + table.gather(picks, step).square().sum()).backward()
     (((full @ weight).tanh() @ weight.T)[cells_full > 0].sin().sum() + weight[picks].square().sum()).backward()
 
-    gradient = torch.zeros(40, 6)
-    row_updates.add_gradient(gradient, step.pieces[table])
-    assert_close(gradient, weight.grad)
+    assert_close(row_updates.dense_gradient(table.weight, step.pieces[table]), weight.grad)
     assert_close(values.grad, full.grad[full > 0])
 
 
@@ -111,3 +110,74 @@ def test_top_k_with_ties_and_excluded_entries(width, k):
     for row, found in zip(scores.tolist(), top_k.top_k(scores, k).tolist(), strict=True):
         expected = sorted((column for column in range(width) if row[column] > -np.inf), key=lambda c: -row[c])[:k]
         assert found == expected + [top_k.NO_ITEM] * (min(k, width) - len(expected))
+
+
+def test_multinomial_loss_and_its_gradients(monkeypatch):
+    monkeypatch.setattr(softmax, "training_dtype", lambda device: torch.float32)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (30, 4), (30,))]
+    targets, full = rows_and_dense(6, 30)
+    found = softmax.multinomial_loss(*inputs, targets)
+    expected = -((inputs[0] @ inputs[1].T + inputs[2]).log_softmax(1) * (full > 0)).sum(1)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(result.sum(), inputs) for result in (found, expected)))
+
+
+def test_adam_from_pieces_is_pytorchs_adam():
+    table, count = torch.randn(50, 7), torch.zeros(())
+    means, squares, expected = torch.zeros(50, 7), torch.zeros(50, 7), table.clone().requires_grad_()
+    reference = torch.optim.Adam([expected], 0.1)
+    for seed in range(4):
+        (pattern, full), sources = rows_and_dense(8, 50, seed=seed), torch.randn(8, 7)
+        row_updates.adam_step(table, means, squares, count, [row_updates.Piece(pattern, sources)], 0.1)
+        expected.grad = full.T @ sources
+        reference.step()
+    assert_close(table, expected.detach())
+
+
+@pytest.mark.parametrize("n_queries", [1, 3, 40])
+def test_all_dots(n_queries):
+    queries, table, bias = torch.randn(n_queries, 300), torch.randn(30_000, 300), torch.randn(30_000)
+    assert_close(dense_kernels.all_dots(queries, table, bias), queries @ table.T + bias, atol=2e-4, rtol=1e-4)
+
+
+def test_scratch_memory_is_reused_only_once_it_is_free():
+    first = dense_kernels.scratch((1000, 1000), torch.device("cpu")).fill_(1)
+    view = first[5].numpy()
+    del first
+    dense_kernels.scratch((1000, 1000), torch.device("cpu")).fill_(2)
+    assert (view == 1).all()
+
+
+def test_products_of_two_sparse_matrices():
+    (left, left_full), (right, right_full) = rows_and_dense(9, 40), rows_and_dense(40, 30, seed=1)
+    cells, values = products.sparse_product(left, right)
+    assert_close(torch.zeros(270).index_add(0, cells, values).view(9, 30), left_full @ right_full)
+    wanted, terms = torch.rand(9, 30).argsort(1)[:, :12], left_full[:, :, None] * right_full
+    expected = torch.stack([moment.sum(1).gather(1, wanted) for moment in ((terms > 0).float(), terms, terms**2)], -1)
+    assert_close(products.term_moments(left, right, wanted), expected)
+
+
+def test_conjugate_gradients_reach_the_ridge_solution():
+    likes, full = rows_and_dense(12, 40)
+    likes, table, diagonal, ridges = (
+        likes.with_values(likes.values * 0 + 1),
+        torch.randn(40, 5),
+        torch.rand(5),
+        torch.rand(12),
+    )
+    ridge.improve_rows(rows := torch.randn(12, 5), likes, table, diagonal, ridges, steps=12)
+    for row, liked, extra in zip(rows, full > 0, ridges, strict=True):
+        system = table[liked].T @ table[liked] + torch.diag(diagonal + extra)
+        assert_close(row, torch.linalg.solve(system, table[liked].sum(0)), atol=1e-3, rtol=1e-3)
+
+
+def test_graph_products_and_their_gradients():
+    _, half = rows_and_dense(20, 20)
+    adjacency, vectors = half + half.T, torch.randn(20, 3, requires_grad=True)
+    rows, columns = torch.randint(20, (6, 4)), torch.randint(20, (6, 5))
+    found = graph.block_dots(graph.spread(SparseRows.of(csr_array(adjacency.numpy())), vectors), rows, columns)
+    expected = (adjacency @ vectors)[rows] @ (adjacency @ vectors)[columns].mT
+    assert_close(found, expected)
+    assert_close(
+        *(torch.autograd.grad(result.sin().sum(), vectors) for result in (found, expected)), atol=1e-4, rtol=1e-4
+    )

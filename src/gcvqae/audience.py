@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from gcvqae.data.ids import UNKNOWN, Ids, id_text
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import keep_entries, matrix_of_rows, take_rows, with_values
 from gcvqae.data.merging import under_items
+from gcvqae.data.recency import recent_likes
 from gcvqae.errors import GcvqaeError
 from gcvqae.ranking import Queries
+from gcvqae.training.report import TrainingReport
 
 
 def is_table(value: Any) -> bool:
@@ -66,9 +69,16 @@ class Filter:
 class Directory:
     """A model's users, items and stored histories."""
 
-    def __init__(self, log: Log, is_liked: np.ndarray, min_rating: float | None) -> None:
-        self.log, self.min_rating = log, min_rating
+    def __init__(self, log: Log, is_liked: np.ndarray, report: TrainingReport) -> None:
+        self.log, self.min_rating, self.clock = log, report.min_rating, report.clock
         self.is_liked = None if is_liked.all() else is_liked
+
+    def likes_in(self, log: Log) -> csr_array:
+        return recent_likes(log, self.clock)
+
+    @cached_property
+    def stored(self) -> csr_array:
+        return self.likes_in(self.log)
 
     def read(self, source: Any) -> Log:
         from gcvqae.data.reading import read
@@ -93,12 +103,12 @@ class Directory:
             raise GcvqaeError("Ask for some users, for a history, or for all users: one of these.")
         if everyone:
             self.require_histories()
-            return Audience(self.log.users.values, self.log.histories, self.log.seen, np.arange(len(self.log.users)))
+            return Audience(self.log.users.values, self.stored, self.log.seen, np.arange(len(self.log.users)))
         if history is None:
             return self._stored(as_list(users), strict)
         if self._is_source(history):
             given = under_items(self.read(history), self.log.items)
-            audience = Audience(given.users.values, given.histories, given.seen)
+            audience = Audience(given.users.values, self.likes_in(given), given.seen)
         else:
             lists = history if isinstance(history, Mapping) else {None: history}
             liked = self._matrix(lists.values())
@@ -126,7 +136,7 @@ class Directory:
         if strict and not known:
             raise GcvqaeError(f"The model does not know the user {users[int(codes.argmin())]!r}.")
         ids = self.log.users.values.take(codes) if known else self._as_given(users)
-        return Audience(ids, take_rows(self.log.histories, codes), take_rows(self.log.seen, codes), codes)
+        return Audience(ids, take_rows(self.stored, codes), take_rows(self.log.seen, codes), codes)
 
     def _stored_and_fresh(self, users: list[Any], fresh: Audience, strict: bool) -> Audience:
         stored = self._stored(users, strict)

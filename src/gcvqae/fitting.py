@@ -9,7 +9,9 @@ from scipy.sparse import csr_array
 
 from gcvqae import models
 from gcvqae.data.log import Log
+from gcvqae.data.matrix import with_values
 from gcvqae.data.merging import distinct_pairs, joined
+from gcvqae.data.recency import clock_of, recent_likes
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
@@ -24,7 +26,7 @@ from gcvqae.training.run import Observer, Run, choose_device
 
 
 @contextmanager
-def running(seed: int, device: str | None, threads: int | None, progress: bool) -> Iterator[Run]:
+def running(seed: int, device: str | None = None, threads: int | None = None, progress: bool = False) -> Iterator[Run]:
     from gcvqae.training.progress import ProgressBar
 
     if threads is not None and not 1 <= threads <= 1024:
@@ -52,7 +54,9 @@ def validated(options: Options, validation: Holdout, run: Run) -> tuple[Model, T
 
 
 def fit(options: Options, matrix: csr_array, run: Run, epochs: int | None = None) -> tuple[Model, TrainingReport]:
+    """The values of `matrix` say how recent each like is."""
     started, report = time.perf_counter(), TrainingReport(seed=run.seed)
+    recency, matrix = matrix, with_values(matrix)
     validation = None if epochs else validation_split(matrix, run.seed)
     if validation is None:
         model = options.create(matrix, run)
@@ -70,6 +74,8 @@ def fit(options: Options, matrix: csr_array, run: Run, epochs: int | None = None
         if options.name != Popular.name and evaluation[DECIDING_METRIC] <= popularity[DECIDING_METRIC]:
             report.notes.append("On the validation users, nothing that was learnt beats recommending popular items.")
         model = _refitted_unless_interrupted(model, matrix, run, trace, report)
+    if recency.data.min() < 1:
+        model.follow_time(recency)
     report.epochs, report.best_epoch, report.interrupted = trace.epochs, trace.best_epoch, run.interrupted
     report.notes += trace.notes
     if run.interrupted:
@@ -119,8 +125,8 @@ def train(
         raise GcvqaeError("epochs must be 1 or more.")
     with running(seed, device, threads, progress) as run:
         log = distinct_pairs(read_likes(log))
-        trained, report = fit(options, log.histories, run, epochs)
-    report.min_rating = log.account.min_rating
+        trained, report = fit(options, recent_likes(log, clock := clock_of(log)), run, epochs)
+    report.min_rating, report.clock = log.account.min_rating, clock
     return Recommender(trained, log, report)
 
 
@@ -144,9 +150,11 @@ def update(
     old = recommender.report
     with running(seed, device, threads, progress) as run:
         log = distinct_pairs(joined(recommender.log, read(log, default_min_rating=old.min_rating)))
-        model = recommender.model.updated(log.histories, run, Trace(best_epoch=old.best_epoch))
+        model = recommender.model.updated(log.liked, run, Trace(best_epoch=old.best_epoch))
+        if clock := clock_of(log):
+            model.follow_time(recent_likes(log, clock))
     if run.interrupted:
         raise KeyboardInterrupt  # the old model is better than half an update
     note = "The validation figures are from before an update."
     notes = list(dict.fromkeys([*old.notes, *[note] * bool(old.validation)]))
-    return Recommender(model, log, old.model_copy(update={"notes": notes}))
+    return Recommender(model, log, old.model_copy(update={"notes": notes, "clock": clock}))

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gcvqae.data.matrix import keep_entries, matrix_of_rows, take_rows
+from gcvqae.data.matrix import keep_entries, matrix_of_rows, take_rows, with_values
 from gcvqae.kernels.dense import all_dots
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_map
@@ -24,6 +24,8 @@ Found = TypeVar("Found")
 
 class ItemLikeness:
     """Scores a one-item history by the cosine of item vectors or, for a model with none, as the model would."""
+
+    reads_recency = False
 
     def __init__(self, scorer: WithFallback) -> None:
         self.scorer, self.device = scorer, scorer.device
@@ -48,7 +50,7 @@ def _by_blocks(function: Callable[[SparseRows], Found], histories: csr_array, de
 
 
 def codes(model: Model, histories: csr_array) -> np.ndarray | None:
-    blocks = _by_blocks(lambda block: _compact(model.codes(block)), histories, model.device)
+    blocks = _by_blocks(lambda block: _compact(model.codes(block)), with_values(histories), model.device)
     return None if blocks[0] is None else np.concatenate(blocks)
 
 

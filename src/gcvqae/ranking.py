@@ -19,6 +19,8 @@ _BLOCKS_PER_THREAD = 16
 
 
 class Scorer(Protocol):
+    reads_recency: bool
+
     @property
     def device(self) -> torch.device: ...
 
@@ -73,6 +75,8 @@ def best_of(scores: Tensor, queries: Queries, k: int) -> Lists:
 
 def score_block(scorer: Scorer, queries: Queries) -> Tensor:
     histories = SparseRows.of(queries.histories, scorer.device)
+    if not scorer.reads_recency:
+        histories = histories.with_values(torch.ones_like(histories.values))
     with torch.no_grad():
         if queries.users is None:
             return scorer.score(histories)

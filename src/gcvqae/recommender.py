@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from gcvqae import insight, storage
@@ -20,7 +21,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
 from gcvqae.files import FilePath
 from gcvqae.kernels.threads import limit_threads
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model, Options
 from gcvqae.policy import VARIETY_POOL, WithFallback, varied
 from gcvqae.ranking import Lists, chunks, rank
@@ -44,7 +45,7 @@ class Recommender:
         self.model, self.log, self.report, self.checksum = model, log, report, checksum
         self._scorer = WithFallback(model)
         self._item_counts = model.item_counts.cpu().numpy()
-        self._directory = Directory(log, self._item_counts > 0, report.min_rating)
+        self._directory = Directory(log, self._item_counts > 0, report)
 
     def __repr__(self) -> str:
         return f"<Recommender {self.options.name}: {len(self.log.users):,} users, {len(self.log.items):,} items>"
@@ -130,7 +131,7 @@ class Recommender:
         shown, rows = under_items(source, self.log.items), rows[judged]
         audience = Audience(
             target.users.values.take(judged),
-            take_rows(shown.histories, rows),
+            take_rows(self._directory.likes_in(shown), rows),
             take_rows(shown.seen, rows),
             rows if history is None else None,
         )
@@ -154,7 +155,7 @@ class Recommender:
         """The stored users most like each given one."""
         audience = self._directory.audience(users, strict=True)
         with limit_threads():
-            lists = insight.similar_users(self.model, self.log.histories, audience.users, _whole_number(k))
+            lists = insight.similar_users(self.model, self.log.liked, audience.users, _whole_number(k))
         return self._result(self._table({"similar_to": audience.ids}, "user_id", lists))
 
     def explain(self, item: Any, *, user: Any = None, history: Any = None, k: int = 5) -> Result:
@@ -176,6 +177,14 @@ class Recommender:
     def history(self, user: Any) -> Result:
         """What a user liked in training."""
         return self._result(self._with_titles({}, "item_id", self._directory.audience(user, strict=True).liked.indices))
+
+    def search_items(self, text: str, k: int = 10) -> Result:
+        """Items whose title or id contains `text`, in any letter case, the most liked first."""
+        names = [self.log.items.text] + ([] if self.log.titles is None else [self.log.titles.fill_null("")])
+        matches = [pc.match_substring(column, text, ignore_case=True).to_numpy(False) for column in names]
+        counts = np.where(np.logical_or.reduce(matches), self._item_counts, np.float32(-np.inf))
+        codes = top_k(torch.from_numpy(counts[None]), _whole_number(k))[0].numpy()
+        return self._result(self._with_titles({}, "item_id", codes[codes != NO_ITEM]))
 
     def item_vectors(self) -> Result:
         """Each item's vector."""
@@ -199,7 +208,7 @@ class Recommender:
         facts = {"model": self.options.name, "options": self.options.model_dump(), "weights": weights}
         facts |= {"holds_histories": bool(len(self.log.users))} | self.log.describe()
         with limit_threads():
-            sample = self.log.histories[:: 1 + len(self.log.users) // 5000]
+            sample = self.log.liked[:: 1 + len(self.log.users) // 5000]
             if len(self.log.users) and (codes := insight.codes(self.model, sample)) is not None:
                 facts["codebook"] = insight.codebook_use(codes)
         facts.pop("account", None)

@@ -156,7 +156,8 @@ def reproduce(
 ) -> None:
     """Repeat the paper's tables and figures. The same command resumes where it stopped."""
     from gcvqae.cli.terminal import say
-    from gcvqae.experiments.reproducing import Plan, run_plan
+    from gcvqae.experiments.paper import Plan
+    from gcvqae.experiments.reproducing import run_plan
     from gcvqae.reports.reproduction import write_reproduction
 
     plan = Plan(tuple(sets.split(",")), tuple(parts.split(",")), seeds, quick)

@@ -48,10 +48,6 @@ class Log:
             return self.seen
         return binary_matrix(self.user_codes[self.likes], self.item_codes[self.likes], self.shape)
 
-    @cached_property
-    def histories(self) -> csr_array:
-        return self.liked
-
     def describe(self) -> dict[str, Any]:
         """Sizes, sparsity, history lengths, the time span, and what became of each row."""
         return describe_log(self)

@@ -58,6 +58,11 @@ def joined(old: Log, new: Log) -> Log:
         codes = log.items.find(items)
         return log.titles.cast(pa.large_string()).take(pa.array(codes, mask=codes == UNKNOWN))  # type: ignore[union-attr]
 
+    if (times := both("times", np.nan)) is not None:  # a log with no times is older or newer than the one with them
+        if old.times is None:
+            times[: len(old)] = np.nanmin(times)
+        if new.times is None:
+            times[len(old) :] = np.nanmax(times)
     titles = [titles_from(log) for log in (new, old) if log.titles is not None]
     return Log(
         users,
@@ -65,7 +70,7 @@ def joined(old: Log, new: Log) -> Log:
         np.concatenate([old.user_codes, users.find(new.users)[new.user_codes]]),
         np.concatenate([old.item_codes, items.find(new.items)[new.item_codes]]),
         both("likes", True),
-        both("times", np.nan),
+        times,
         titles=pc.coalesce(*titles) if titles else None,
         account=new.account,
     )

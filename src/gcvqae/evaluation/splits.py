@@ -1,9 +1,15 @@
 """Ways to hide part of a log."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, entry_rows, keep_entries, row_lengths
+from gcvqae.data.merging import distinct_pairs
+from gcvqae.data.recency import clock_of, recent_likes
+from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.ranking import Queries
 
@@ -11,6 +17,11 @@ PARTS = 5  # a user hides one part in five
 PAPER_MIN_ITEMS = 5
 MIN_USERS_TO_VALIDATE = 50
 _MOST_VALIDATION_USERS = 3000
+DESCRIPTIONS = {
+    "users": "A fifth of the users were left out of training. Each showed 80% of their items and hid the rest.",
+    "interactions": "Every user was in training, and hid a fifth of their items.",
+    "time": "Training had the first 80% of events. The targets are the new items that its users liked afterwards.",
+}
 
 
 def hide_part(matrix: csr_array, seed: int, part: int = 0) -> tuple[csr_array, csr_array]:
@@ -78,3 +89,31 @@ def known_user_holdout(train: csr_array, hidden: csr_array, seed: int, most: int
 def split_interactions(matrix: csr_array, seed: int, most: int | None = None) -> Holdout:
     """Every user stays in training and hides a fifth of their items. At most `most` of them are judged."""
     return known_user_holdout(*hide_part(matrix, seed), seed, most)
+
+
+def before_cut(log: Log) -> np.ndarray:
+    """Marks the first four fifths of the events. Events at one moment stay together."""
+    if log.times is None:
+        raise GcvqaeError("A split by time needs times. Name their column with --time-column.")
+    if untimed := np.count_nonzero(np.isnan(log.times)):
+        raise GcvqaeError(f"A split by time needs every event's time, and {untimed:,} have none.")
+    before = log.times < np.quantile(log.times, 1 - 1 / PARTS, method="higher")
+    if not before.any():
+        raise GcvqaeError("A split by time needs earlier and later events, and nearly all of these are at one time.")
+    return before
+
+
+def split_time(log: Log, seed: int, most: int | None = None) -> Holdout:
+    """Every training event precedes every target. A target is an item that its user had not seen before."""
+    before = before_cut(log)
+    past, future = log.select(before), log.select(~before).liked
+    train = recent_likes(past, clock_of(distinct_pairs(past)))
+    return known_user_holdout(train, (future - future.multiply(past.seen)).tocsr(), seed, most)
+
+
+def hiding_disliked(holdout: Holdout, log: Log) -> Holdout:
+    """Low-rated items are seen, so they stay out of the lists, as they do in use."""
+    if log.likes is None:
+        return holdout
+    excluded = holdout.queries.histories + (log.seen - log.liked)[holdout.users]
+    return replace(holdout, queries=replace(holdout.queries, excluded=excluded))

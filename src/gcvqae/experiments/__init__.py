@@ -1,0 +1,1 @@
+"""Comparing, tuning, and repeating the paper."""

@@ -1,5 +1,8 @@
 """Large dense buffers and matrix products."""
 
+import weakref
+from collections import deque
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -9,6 +12,8 @@ from torch import Tensor
 from gcvqae.kernels.jit import compiled_for, kernel
 from gcvqae.kernels.threads import parallel_spans, thread_count
 
+_RECYCLED_SIZES = 2**18, 2**25 + 2**21
+_spare: deque[np.ndarray] = deque(maxlen=4)
 _FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
 
 
@@ -17,6 +22,30 @@ def large_empty(shape: tuple[int, ...], device: torch.device) -> Tensor:
     if device.type == "cpu":
         return torch.from_numpy(np.empty(shape, np.float32))
     return torch.empty(shape, device=device, dtype=torch.float32)
+
+
+def scratch(shape: tuple[int, int], device: torch.device) -> Tensor:
+    """`large_empty` for short-lived results. It reuses memory, since fresh pages cost a third of a matrix product."""
+    size = shape[0] * shape[1]
+    if device.type != "cpu" or not _RECYCLED_SIZES[0] <= size <= _RECYCLED_SIZES[1]:
+        return large_empty(shape, device)
+    buffer = _spare_buffer(size)
+    part = buffer[:size].reshape(shape)
+    weakref.finalize(part, _spare.append, buffer)  # the tensor keeps `part` alive
+    return torch.from_numpy(part)
+
+
+def _spare_buffer(size: int) -> np.ndarray:
+    with suppress(IndexError):  # another thread took the last one
+        for _ in range(len(_spare)):
+            if size <= len(buffer := _spare.popleft()) <= 1.2 * size:
+                return buffer
+            _spare.append(buffer)
+    return np.empty(int(1.05 * size), np.float32)
+
+
+def release_scratch() -> None:
+    _spare.clear()
 
 
 @cache
@@ -31,7 +60,7 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right as float32, whatever precision the factors are in."""
-    result = large_empty((left.shape[0], right.shape[1]), left.device)
+    result = scratch((left.shape[0], right.shape[1]), left.device)
     return torch.mm(left, right, out=result) if left.dtype == result.dtype else result.copy_(left @ right)
 
 

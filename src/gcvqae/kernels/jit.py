@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import torch
 from torch import Tensor
 
 # Reordering lets sums use vector instructions. Infinities and NaN keep their meaning.
@@ -18,5 +19,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled_for(tensor: Tensor) -> bool:
-    """Whether a kernel serves this tensor. On other devices each primitive is its plain PyTorch expression."""
-    return tensor.is_cpu
+    """Whether a kernel serves this tensor. On other devices, and for ONNX, each primitive is its plain PyTorch expression."""
+    return tensor.is_cpu and not torch.compiler.is_exporting()

@@ -15,7 +15,7 @@ def nearest_codes(points: Tensor, codes: Tensor) -> Tensor:
     """For each row of `points`, the number of the closest row of `codes`."""
     points, codes = points.detach(), codes.detach()
     half_squares = codes.square().sum(1) / 2
-    if not compiled_for(points) or codes.shape[1] > _WIDEST_FUSED or torch.compiler.is_exporting():
+    if not compiled_for(points) or codes.shape[1] > _WIDEST_FUSED:
         return torch.addmm(half_squares, points, codes.T, alpha=-1).argmin(1)
     nearest = np.empty(len(points), np.int64)
     dimensions = (0,) * codes.shape[1]  # a tuple's length is known when compiling, so the loop over it unrolls

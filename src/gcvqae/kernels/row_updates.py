@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from gcvqae.kernels.dense import dot
 from gcvqae.kernels.jit import compiled_for, kernel
-from gcvqae.kernels.sparse import SparseRows, offsets, sorted_order
+from gcvqae.kernels.sparse import SparseRows, add_row, offsets, sorted_order
 from gcvqae.kernels.threads import parallel_spans
 
 EPSILON = 1e-20
+_MEAN_DECAY, _SQUARE_DECAY, _ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
 class Piece(NamedTuple):
@@ -36,10 +38,32 @@ def _by_table_row(pieces: list[Piece]) -> tuple[Tensor, SparseRows, Tensor]:
     return touched, mixing, sources
 
 
-def add_gradient(gradient: Tensor, pieces: list[Piece]) -> None:
-    """Add the pieces to a dense gradient."""
+def dense_gradient(table: Tensor, pieces: list[Piece]) -> Tensor:
     touched, mixing, sources = _by_table_row(pieces)
-    gradient.index_add_(0, touched.long(), mixing.times(sources))
+    return torch.zeros_like(table).index_add_(0, touched, mixing.times(sources))
+
+
+def adam_step(table: Tensor, means: Tensor, squares: Tensor, count: Tensor, pieces: list[Piece], rate: float) -> None:
+    """Exact Adam, so untouched rows move too."""
+    if not compiled_for(table):
+        return dense_adam_step([table], [dense_gradient(table, pieces)], [means], [squares], [count], rate)
+    touched, mixing, sources = _by_table_row(pieces)
+    starts = offsets(torch.zeros(len(table), dtype=torch.int64).index_put_((touched,), mixing.lengths))
+    steps = float(count.add_(1))
+    factors = np.float32([rate / (1 - _MEAN_DECAY**steps), (1 - _SQUARE_DECAY**steps) ** -0.5])
+    arrays = [tensor.numpy() for tensor in (table, means, squares, starts, mixing.columns, mixing.values, sources)]
+    parallel_spans(lambda *span: _adam(*arrays, *factors, *span), len(table), table.numel() / 2)
+
+
+def dense_adam_step(
+    weights: list[Tensor], gradients: list[Tensor], means: list[Tensor], squares: list[Tensor], counts: list[Tensor],
+    rate: float,
+) -> None:  # fmt: skip
+    """PyTorch's fused Adam through its function: the optimiser classes take a second to import their compiler."""
+    adam(
+        weights, gradients, means, squares, [], counts, fused=True, amsgrad=False, beta1=_MEAN_DECAY,
+        beta2=_SQUARE_DECAY, lr=rate, weight_decay=0, eps=_ADAM_EPSILON, maximize=False,
+    )  # fmt: skip
 
 
 def adagrad_step(table: Tensor, squares: Tensor, pieces: list[Piece], rate: float, on_sphere: bool) -> None:
@@ -68,10 +92,7 @@ def _adagrad(
     gradient = np.zeros(width, np.float32)
     for position in range(first, last):
         row = table[touched[position]]
-        for entry in range(starts[position], starts[position + 1]):
-            value, source = values[entry], sources[origins[entry]]
-            for k in range(width):
-                gradient[k] += value * source[k]
+        add_row(starts, origins, values, sources, position, gradient)
         if on_sphere:
             outward = dot(gradient, row)
             for k in range(width):
@@ -82,4 +103,21 @@ def _adagrad(
         shrink = np.float32(1 / np.sqrt(dot(row, row) + step * step * square) if on_sphere else 1)
         for k in range(width):
             row[k] = (row[k] - step * gradient[k]) * shrink
+            gradient[k] = 0
+
+
+@kernel
+def _adam(
+    table: np.ndarray, means: np.ndarray, squares: np.ndarray,
+    starts: np.ndarray, origins: np.ndarray, values: np.ndarray, sources: np.ndarray,
+    step: np.float32, unbias: np.float32, first: int, last: int,
+) -> None:  # fmt: skip
+    gradient = np.zeros(table.shape[1], np.float32)
+    for position in range(first, last):
+        add_row(starts, origins, values, sources, position, gradient)
+        row, mean, square = table[position], means[position], squares[position]
+        for k in range(len(row)):
+            mean[k] += np.float32(1 - _MEAN_DECAY) * (gradient[k] - mean[k])
+            square[k] += np.float32(1 - _SQUARE_DECAY) * (gradient[k] * gradient[k] - square[k])
+            row[k] -= step * mean[k] / (np.sqrt(square[k]) * unbias + np.float32(_ADAM_EPSILON))
             gradient[k] = 0

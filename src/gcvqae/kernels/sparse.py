@@ -148,6 +148,24 @@ class SparseRows:
 
 
 @kernel
+def add_row(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, table: np.ndarray, row: int, total: np.ndarray
+) -> None:
+    """total += one sparse row @ table. Four vectors at a time overlap their fetches, and spare stores."""
+    entry, last = starts[row], starts[row + 1]
+    while entry + 4 <= last:
+        a, b, c, d = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
+        p, q, r, s = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
+        for k in range(len(total)):
+            total[k] += p * table[a, k] + q * table[b, k] + r * table[c, k] + s * table[d, k]
+        entry += 4
+    for rest in range(entry, last):
+        a, p = columns[rest], values[rest]
+        for k in range(len(total)):
+            total[k] += p * table[a, k]
+
+
+@kernel
 def _times(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, table: np.ndarray, result: np.ndarray,
     first: int, last: int,
@@ -156,10 +174,7 @@ def _times(
         total = result[row]
         for k in range(len(total)):
             total[k] = 0
-        for entry in range(starts[row], starts[row + 1]):
-            value, vector = values[entry], table[columns[entry]]
-            for k in range(len(total)):
-                total[k] += value * vector[k]
+        add_row(starts, columns, values, table, row, total)
 
 
 @kernel

@@ -66,6 +66,7 @@ class Model(Trainable, Generic[OptionsType]):
     """It never sees raw ids, and never ranks, filters, saves or prints."""
 
     item_counts: Tensor
+    exports_to_onnx = False
     advice_when_too_big = "Use the model sparse-ease or gcvqae, or smaller options."
 
     def __init__(self, options: OptionsType, n_users: int, n_items: int) -> None:
@@ -102,6 +103,9 @@ class Model(Trainable, Generic[OptionsType]):
     def is_personal(self) -> bool:
         """Whether scores depend on the history."""
         return True
+
+    def follow_time(self, recency: csr_array) -> None:
+        """Learn from how recent each like is. Training and validation have been blind to that."""
 
     def forget_users(self) -> None:
         """Remove, in place, every weight that is about one user."""

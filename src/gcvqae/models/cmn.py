@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from gcvqae.data.matrix import entry_rows
 from gcvqae.kernels.sparse import SparseRows
@@ -44,7 +45,7 @@ class CMN(Options):
 
 class CMNModel(PairwiseModel[CMN]):
     schedule = Schedule(max_epochs=20, patience=4, unvalidated_epochs=6, check_every=2, watched_users=400)
-    new_user_rate, new_user_l2 = 0.1, 0.2
+    new_user_rate, new_user_l2 = 0.07, 0.03
     block_pairs = 2**14
     neighbourhoods: Tensor
 
@@ -101,7 +102,8 @@ class CMNModel(PairwiseModel[CMN]):
         o = read(z := m + e)
         for layer in self.between_hops:
             o = read(z := (layer(z) + o).relu())
-        return (self.hidden(torch.cat([m * e, o], -1)).relu() @ self.output).mT
+        of_pair, of_neighbours = self.hidden.weight.chunk(2, 1)  # U [m * e; o], without copying the two together
+        return ((linear(m * e, of_pair, self.hidden.bias) + linear(o, of_neighbours)).relu() @ self.output).mT
 
     def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
         return self.attend(users, self.items.gather(items), items, numbers)
@@ -127,7 +129,7 @@ class CMNModel(PairwiseModel[CMN]):
             return self.loss(self.attend(m, e, pairs.items, pairs.users, step), m, e, pairs)
 
         descent = Descent(self, loss, self.options.learning_rate)
-        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=2), random)
+        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=4), random)
 
     def forget_users(self) -> None:
         raise holds_histories(self.options)

@@ -30,6 +30,7 @@ from gcvqae.training.run import Run
 _DENSE_RATE = 3e-3
 _CODE_DECAY = 0.95
 _OWN_NEGATIVES = 0.7
+_NEW_ITEM_PULL = 0.3  # any closer to its users, and a new item would top the lists of everyone like them
 
 
 class NetworkOptions(Options):
@@ -84,6 +85,7 @@ class GCVQAE(NetworkOptions):
 
 class GCVQAEModel(Model[GCVQAE]):
     schedule = Schedule(max_epochs=80, patience=5, unvalidated_epochs=30, averaging=0.7)
+    exports_to_onnx = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
@@ -102,7 +104,8 @@ class GCVQAEModel(Model[GCVQAE]):
 
     def settle(self) -> None:
         counts = self.item_counts.clamp(min=1)
-        self.input_weights = counts ** -given(self.options.input_damping)
+        # An item that no one else likes says little about taste, and would let the network learn its user by heart.
+        self.input_weights = (1 - 0.9 / counts) * counts ** -given(self.options.input_damping)
         self.prior = given(self.options.popularity) * counts.log()
 
     def mean(self, histories: SparseRows, step: Step | None = None) -> Tensor:
@@ -159,13 +162,13 @@ class GCVQAEModel(Model[GCVQAE]):
         return epoch
 
     def refitted(self, matrix: csr_array, run: Run, trace: Trace) -> "GCVQAEModel":
-        return self.continued(matrix, run, math.ceil(trace.best_epoch / 3))
+        return self.continued(matrix, run, math.ceil(trace.best_epoch / 2))
 
     def updated(self, matrix: csr_array, run: Run, trace: Trace) -> "GCVQAEModel":
         return self.continued(matrix, run, math.ceil(trace.best_epoch / 8))
 
     def continued(self, matrix: csr_array, run: Run, epochs: int) -> "GCVQAEModel":
-        """Go on from these weights. An item that is new starts at the mean of its users."""
+        """Go on from these weights. An item that is new starts out leaning towards its users."""
         model = self.options.blank(matrix, run)
         Model.initialise(model, matrix, run)
         for name, weights in self.state_dict().items():
@@ -181,7 +184,7 @@ class GCVQAEModel(Model[GCVQAE]):
         centres = SparseRows.of(fans[:, users], run.device).times(
             model.mean(histories.keep(~is_new[histories.columns]))
         )
-        table[new] = normalize(centres + table[new])
+        table[new] = normalize(table[new] + _NEW_ITEM_PULL * normalize(centres))
         normalize(table, out=table)  # averaging leaves rows a little inside the sphere
         model.fit(matrix, run, epochs)
         return model

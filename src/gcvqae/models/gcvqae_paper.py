@@ -1,21 +1,21 @@
 """GC-VQAE as published (Wang et al., CIKM 2021, Equations 1 to 9), and the paper's ablations of it."""
 
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from gcvqae.kernels.softmax import log_partition
+from gcvqae.kernels.softmax import multinomial_loss
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.copula import copula_noise, correlation_log_determinant
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.step import Step
-from gcvqae.options import Search, option
+from gcvqae.options import Search, given, option
 from gcvqae.training.descent import Descent, shuffled_batches
 from gcvqae.training.loop import Epoch, Schedule
 from gcvqae.training.run import Run
@@ -32,7 +32,11 @@ class Autoencoder(Options):
     dropout: float = option(0.5, "Share of the input dropped in training.", Search(0.2, 0.8), ge=0, lt=1)
     start_sigma: float = option(1.0, "Standard deviation of z at the start.", Search(0.05, 2, log=True), gt=0, le=100)
     learning_rate: float = option(1e-3, "Adam's step size.", gt=0)
-    batch_size: int = option(500, "Users in a step.", ge=1, le=65536)
+    batch_size: int | None = option(None, "Users in a step.", ge=1, le=65536)
+
+    def suited_to(self, matrix: csr_array) -> dict[str, Any]:
+        # Every step updates every weight, so steps are dear on a large catalogue.
+        return {"batch_size": 128 if matrix.shape[1] < 8000 else 256 if matrix.shape[1] < 25000 else 500}
 
     def build(self, n_users: int, n_items: int) -> "AutoencoderModel":
         return AutoencoderModel(self, n_users, n_items)
@@ -42,7 +46,7 @@ class Variational(Autoencoder):
     """Without quantisation, a KL term keeps the posterior near the prior."""
 
     kl_weight: float = option(0.2, "Final weight of the KL term.", Search(0.02, 1, log=True), ge=0)
-    anneal_epochs: int = option(40, "Epochs over which that weight rises from zero.", ge=1)
+    anneal_epochs: int = option(20, "Epochs over which that weight rises from zero.", ge=1)
 
 
 class GCVQAEPaper(Autoencoder):
@@ -94,7 +98,8 @@ class InputLayer(nn.Module):
 
 
 class AutoencoderModel(Model[Autoencoder]):
-    schedule = Schedule(max_epochs=200, patience=15, unvalidated_epochs=100)
+    schedule = Schedule(max_epochs=100, patience=6, unvalidated_epochs=50)
+    exports_to_onnx = True
 
     def __init__(self, options: Autoencoder, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
@@ -109,10 +114,11 @@ class AutoencoderModel(Model[Autoencoder]):
         self.output, self.output_bias = Table(n_items, options.hidden), nn.Parameter(torch.zeros(n_items))
 
     def training_bytes(self, matrix: csr_array) -> float:
-        return super().training_bytes(matrix) + 4.0 * min(self.options.batch_size, self.n_users) * self.n_items
+        return super().training_bytes(matrix) + 4.0 * min(given(self.options.batch_size), self.n_users) * self.n_items
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)
+        self.output_bias.data.copy_((self.item_counts + 0.1).log())  # starting at popularity saves the first epochs
         if self.log_variance is not None:
             self.log_variance.bias.data.fill_(2 * math.log(self.options.start_sigma))
 
@@ -156,9 +162,7 @@ class AutoencoderModel(Model[Autoencoder]):
             terms["commitment"] = options.beta * (z - e.detach()).square().sum(1)
             z = straight_through(z, e)
         decoded = torch.tanh(self.decoder(z))
-        liked = self.output.dots(decoded, histories, step) + self.output_bias.index_select(0, histories.columns)
-        normaliser = log_partition(decoded, self.output.weight, self.output_bias)
-        return terms | {"likelihood": histories.lengths * normaliser - histories.row_sums(liked)}
+        return terms | {"likelihood": multinomial_loss(decoded, self.output.weight, self.output_bias, histories)}
 
     def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
         log = SparseRows.of(matrix, self.device)
@@ -168,4 +172,4 @@ class AutoencoderModel(Model[Autoencoder]):
 
         descent, active = Descent(self, loss, self.options.learning_rate), log.filled_rows()
         # One shard: the large matrix products keep every core busy by themselves.
-        return lambda: descent.epoch(shuffled_batches(active, self.options.batch_size, random), random)
+        return lambda: descent.epoch(shuffled_batches(active, given(self.options.batch_size), random), random)

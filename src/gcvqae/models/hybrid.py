@@ -20,6 +20,7 @@ from gcvqae.models.ease import EASE
 from gcvqae.models.gcvqae import GCVQAE, GCVQAEModel, NetworkOptions
 from gcvqae.models.sparse_ease import SparseEASE
 from gcvqae.nn.ranker import Ranker
+from gcvqae.nn.trend import favouring_recent, item_trends
 from gcvqae.options import given, option
 from gcvqae.ranking import block_spans
 from gcvqae.training.loop import Trace
@@ -40,6 +41,8 @@ class Hybrid(NetworkOptions):
     candidates: int = option(300, "Items that the ranker reorders. A fixed blend orders the rest.", ge=1, le=5000)
     neighbours: int = option(200, "Weights kept for each item by the sparse regression.", ge=2, le=5000)
     dense: bool | None = option(None, "Whether dense EASE is a part too. By default, up to 5,000 items.")
+    trend: float = option(2.0, "For a log with times: how much an item gains by being liked lately.", ge=0, le=10)
+    recency: float = option(1.0, "For a log with times: how much more a user's recent likes count.", ge=0, le=5)
 
     def suited_to(self, matrix: csr_array) -> dict[str, object]:
         n_users, n_items = matrix.shape
@@ -56,6 +59,8 @@ def squash(scores: Tensor) -> Tensor:
 
 class HybridModel(Model[Hybrid]):
     choice: Tensor
+    trends: Tensor
+    reads_recency = True
     advice_when_too_big = "Set a smaller width or fewer neighbours, or use the model sparse-ease."
 
     def __init__(self, options: Hybrid, n_users: int, n_items: int) -> None:
@@ -69,6 +74,7 @@ class HybridModel(Model[Hybrid]):
         self.dense = EASE().build(n_users, n_items) if given(options.dense) else None
         self.ranker = Ranker(_FEATURES, FOLDS * UNITS_PER_FOLD)
         self.register_buffer("choice", torch.tensor(_BLEND))
+        self.register_buffer("trends", torch.zeros(n_items))
 
     @property
     def regressions(self) -> list[Model]:
@@ -92,8 +98,13 @@ class HybridModel(Model[Hybrid]):
 
     def settle(self) -> None:
         self.log_counts = self.item_counts.clamp(min=1).log()
+        self.has_trends = bool(self.trends.any())
         for part in self.parts:
             part.settle()
+
+    def follow_time(self, recency: csr_array) -> None:
+        self.trends.copy_(torch.from_numpy(self.options.trend * item_trends(recency)))
+        self.settle()
 
     def blend(self, histories: SparseRows) -> Tensor:
         """A fixed mix for every item, on the scale of the network's logits."""
@@ -122,12 +133,19 @@ class HybridModel(Model[Hybrid]):
         return candidates, torch.cat([torch.stack(others, 1), linear], 1)
 
     def score(self, histories: SparseRows) -> Tensor:
+        if not bool((histories.values == 1).all()):
+            histories = favouring_recent(histories, self.options.recency)
+        if (choice := int(self.choice)) == _RANKER:
+            scores = self.reranked(histories, self.blend(histories))
+        elif choice == _BLEND:
+            scores = self.blend(histories).mul_(_NETWORK_SHARE)
+        else:
+            part = self.parts[choice]
+            scores = part.score(histories) if part is self.network else squash(part.score(histories))
+        return scores.add_(self.trends) if self.has_trends else scores
+
+    def reranked(self, histories: SparseRows, scores: Tensor) -> Tensor:
         """Candidates get log-probabilities. The other items follow in the blend's order, so any k or filter works."""
-        if (choice := int(self.choice)) >= 0:
-            return self.parts[choice].score(histories)
-        scores = self.blend(histories)
-        if choice == _BLEND:
-            return scores
         candidates, features = self.describe(histories, scores)
         real, items = candidates != NO_ITEM, candidates.clamp(min=0)
         ranked, blended = self.ranker(features).masked_fill_(~real, -1e4).log_softmax(1), scores.gather(1, items)

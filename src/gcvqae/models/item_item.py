@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.data.matrix import entry_rows, keep_entries, row_lengths
-from gcvqae.kernels.dense import large_empty
+from gcvqae.kernels.dense import scratch
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, OptionsType
 from gcvqae.nn.sparse_weights import SparseWeights
@@ -64,5 +64,5 @@ class NeighbourModel(ClosedForm[OptionsType], Generic[OptionsType]):
         self.tie_break = self.item_counts * (_TIE_BREAK / self.item_counts.max().clamp(min=1))
 
     def score(self, histories: SparseRows) -> Tensor:
-        scores = large_empty((len(histories), self.n_items), self.device).copy_(self.tie_break)
+        scores = scratch((len(histories), self.n_items), self.device).copy_(self.tie_break)
         return histories.add_product(self.weights.rows, scores)

@@ -34,7 +34,7 @@ class NeuMF(Options):
 
 class NeuMFModel(PairwiseModel[NeuMF]):
     schedule = Schedule(max_epochs=30, patience=6, unvalidated_epochs=15, check_every=3, watched_users=400)
-    new_user_rate, new_user_l2 = 0.1, 0.2
+    new_user_rate, new_user_l2 = 0.03, 0.2
 
     def __init__(self, options: NeuMF, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
@@ -57,7 +57,7 @@ class NeuMFModel(PairwiseModel[NeuMF]):
     def join(self, users: Tensor, item_product: Tensor, item_tower: Tensor) -> Tensor:
         product, tower = users.split(self.branches, -1)
         hidden = (self.user_half(tower)[:, :, None] + item_tower[:, None]).relu_()
-        return (product * self.product_weights) @ item_product.mT + self.tower_output(self.second(hidden).relu())[
+        return (product * self.product_weights) @ item_product.mT + self.tower_output(self.second(hidden).relu_())[
             ..., 0
         ]
 
@@ -87,7 +87,7 @@ class NeuMFModel(PairwiseModel[NeuMF]):
             return self.pair_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
 
         descent = Descent(self, loss, self.options.learning_rate)
-        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=2), random)
+        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=4), random)
 
     def forget_users(self) -> None:
         self.users.weight.data[:] = self.mean_user

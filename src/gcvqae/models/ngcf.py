@@ -29,7 +29,7 @@ class NGCF(Options):
     layers: int = option(3, "Rounds of propagation.", Search(choices=(1, 2, 3)), ge=1, le=8)
     dropout: float = option(0.1, "Message dropout.", Search(0, 0.4), ge=0, lt=1)
     l2: float = option(0.003, "Regularisation of the vectors that a step uses.", Search(1e-5, 0.03, log=True), ge=0)
-    learning_rate: float = option(0.01, "Adam's step size.", Search(1e-3, 0.03, log=True), gt=0)
+    learning_rate: float = option(0.03, "Adam's step size.", Search(3e-3, 0.1, log=True), gt=0)
     batch_size: int = option(65536, "Likes in a step. A step crosses the whole graph, so it is large.", ge=1, le=2**22)
 
     def build(self, n_users: int, n_items: int) -> "NGCFModel":
@@ -51,8 +51,8 @@ def concatenated(layers: list[Tensor]) -> Tensor:
 
 
 class NGCFModel(PairwiseModel[NGCF]):
-    schedule = Schedule(max_epochs=100, patience=10, unvalidated_epochs=60, check_every=5, watched_users=600)
-    new_user_rate, new_user_l2 = 0.1, 0.2
+    schedule = Schedule(max_epochs=60, patience=10, unvalidated_epochs=30, check_every=5, watched_users=600)
+    new_user_rate, new_user_l2 = 0.03, 0.2
     propagated: Tensor
 
     def __init__(self, options: NGCF, n_users: int, n_items: int) -> None:

@@ -107,9 +107,9 @@ class PairwiseModel(Model[OptionsType], Generic[OptionsType]):
                 scores = self.pair_scores(vectors[:, None], liked)[:, 0], self.pair_scores(vectors[None], others)[0]
                 misfit = self.pair_loss(*scores, ~among(cells, rows * self.n_items + others)) * (lengths[:, 0] > 0)
                 pull = self.new_user_l2 * (own - start).square() / lengths.clamp(min=1)
-                gradients = torch.autograd.grad(misfit.sum() + pull.sum(), own)
+                (gradient,) = torch.autograd.grad(misfit.sum() + pull.sum(), own)
             adam.rate = self.new_user_rate * (1 - number / _NEW_USER_STEPS)
-            adam.step(gradients)
+            adam.step({own: gradient})
         return complete(own.detach())
 
     def all_scores(self, vectors: Tensor, users: Tensor | None = None) -> Tensor:

@@ -6,10 +6,9 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from gcvqae.kernels.dense import large_empty
-from gcvqae.kernels.row_updates import adagrad_step, add_gradient
+from gcvqae.kernels.row_updates import Piece, adagrad_step, adam_step, dense_adam_step
 from gcvqae.kernels.threads import parallel_map
 from gcvqae.nn.layers import Table
 from gcvqae.nn.step import Step
@@ -30,18 +29,24 @@ def shuffled_batches(members: Tensor, size: int, random: torch.Generator, shards
 
 
 class Adam:
-    """PyTorch's fused Adam through its function: the optimiser classes take a second to import their compiler."""
-
     def __init__(self, weights: Sequence[Tensor], rate: float) -> None:
-        self.weights, self.rate = [weight.data for weight in weights], rate
-        self.means, self.squares = ([large_empty(w.shape, w.device).zero_() for w in weights] for _ in range(2))
-        self.counts = [weight.new_zeros(()) for weight in weights]
+        self.rate = rate
+        self.states = {
+            weight: (
+                weight.data,
+                *(large_empty(weight.shape, weight.device).zero_() for _ in range(2)),
+                weight.new_zeros(()),
+            )
+            for weight in weights
+        }
 
-    def step(self, gradients: Sequence[Tensor]) -> None:
-        adam(
-            self.weights, [gradient.contiguous() for gradient in gradients], self.means, self.squares, [], self.counts,
-            fused=True, amsgrad=False, beta1=0.9, beta2=0.999, lr=self.rate, weight_decay=0, eps=1e-8, maximize=False,
-        )  # fmt: skip
+    def step(self, gradients: dict[Tensor, Tensor]) -> None:
+        if gradients:
+            weights, means, squares, counts = map(list, zip(*map(self.states.get, gradients), strict=True))
+            dense_adam_step(weights, [g.contiguous() for g in gradients.values()], means, squares, counts, self.rate)
+
+    def step_rows(self, weight: Tensor, pieces: list[Piece]) -> None:
+        adam_step(*self.states[weight], pieces, self.rate)
 
 
 class Descent(Generic[Batch]):
@@ -78,19 +83,16 @@ class Descent(Generic[Batch]):
             return torch.autograd.grad(loss / n_shards, self.inputs, allow_unused=True)[: len(self.dense)]
 
     def _apply(self, shard_gradients: list[Sequence[Tensor | None]], steps: list[Step]) -> None:
-        gradients = {}
-        for weight, parts in zip(self.dense, zip(*shard_gradients, strict=True), strict=True):
-            found = [part for part in parts if part is not None]
-            gradients[weight] = sum(found[1:], found[0]) if found else large_empty(weight.shape, weight.device).zero_()
-        for table in self.tables:
+        for table in self.tables:  # a table learns from pieces or from a dense gradient, never from both
             if not (pieces := [piece for step in steps for piece in step.pieces[table]]):
                 continue
             if table.rate:
                 adagrad_step(table.weight.data, table.squares, pieces, table.rate, table.on_sphere)
             else:
-                add_gradient(gradients[table.weight], pieces)
-        if gradients:
-            self.adam.step(list(gradients.values()))
+                self.adam.step_rows(table.weight, pieces)
+        by_weight = zip(self.dense, zip(*shard_gradients, strict=True), strict=True)
+        found = {weight: [part for part in parts if part is not None] for weight, parts in by_weight}
+        self.adam.step({weight: sum(parts[1:], parts[0]) for weight, parts in found.items() if parts})
         for step in steps:
             for module, observed in step.observed.items():
                 module.absorb(*observed)

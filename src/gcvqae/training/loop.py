@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
+from gcvqae.kernels.dense import release_scratch
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.training.run import Run
 
@@ -50,6 +51,7 @@ class Trainable(nn.Module):
 
     label: str
     schedule = Schedule()
+    reads_recency = False  # if so, a history's values say how recent each like is; if not, they are ones
 
     @property
     def device(self) -> torch.device:
@@ -111,6 +113,7 @@ def train_epochs(
             raise
         run.interrupted = True
     finally:
+        release_scratch()
         run.observer.end()
     if best_weights is not None:
         model.load_state_dict(best_weights)

@@ -17,3 +17,4 @@ class TrainingReport(BaseModel):
     tuned: dict[str, Any] = {}  # the options that a search ended with
     interrupted: bool = False
     min_rating: float | None = None
+    clock: list[float] = []  # the times by which each hundredth of the log had happened

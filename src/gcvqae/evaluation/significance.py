@@ -1,0 +1,35 @@
+"""Intervals, and paired tests between models that were judged on the same users."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from gcvqae.evaluation.metrics import standard_error
+
+LEVEL = 0.05
+Key = TypeVar("Key")
+
+
+def interval(values: np.ndarray) -> tuple[float, float]:
+    """Student's 95% interval for the mean."""
+    half = stdtrit(max(len(values) - 1, 1), 1 - LEVEL / 2) * standard_error(values)
+    return float(values.mean() - half), float(values.mean() + half)
+
+
+def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the two-sided paired t-test."""
+    differences = first - second
+    if len(differences) < 2 or not differences.any():
+        return 1.0
+    error = standard_error(differences)
+    return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error)) if error else 0.0
+
+
+def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    """Corrected so that the chance of any false finding among them stays under the level."""
+    corrected, highest = {}, 0.0
+    for place, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        corrected[name] = highest = min(1.0, max(highest, (len(p_values) - place) * p_values[name]))
+    return corrected

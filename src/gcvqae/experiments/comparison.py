@@ -1,0 +1,138 @@
+"""The results of several models on one split."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gcvqae.data.log import Log
+from gcvqae.data.matrix import entry_rows
+from gcvqae.evaluation.holdout import Holdout
+from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
+from gcvqae.evaluation.significance import LEVEL, holm, interval, paired_p_value
+from gcvqae.files import FilePath, replacing
+from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.tables import Result, trec_ids, write_tables
+from gcvqae.training.report import TrainingReport
+
+
+@dataclass(frozen=True)
+class Outcome:
+    options: dict[str, Any]
+    evaluation: Evaluation
+    lists: np.ndarray  # item codes, a row for each of the holdout's users
+    report: TrainingReport
+    scoring_seconds: float
+    code_counts: np.ndarray | None  # how often the test users' groups chose each code
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    log: Log
+    split: str
+    holdout: Holdout
+    outcomes: dict[str, Outcome]  # best first
+    failures: dict[str, str]
+
+    def __repr__(self) -> str:
+        header, *rows = self.summary()
+        return f"{self.verdict}\n{Result(pa.table(list(zip(*rows, strict=True)), header))}"
+
+    @property
+    def best(self) -> str:
+        return next(iter(self.outcomes))
+
+    @cached_property
+    def p_values(self) -> dict[str, float]:
+        """Of each model against the best. The best was picked after the fact, so every pair is corrected for."""
+        scores = {name: outcome.evaluation.per_user[DECIDING_METRIC] for name, outcome in self.outcomes.items()}
+        pairs = {(a, b): paired_p_value(scores[a], scores[b]) for a, b in combinations(scores, 2)}
+        return {other: p for (first, other), p in holm(pairs).items() if first == self.best}
+
+    @property
+    def verdict(self) -> str:
+        best, popular = (self.outcomes[name].evaluation[DECIDING_METRIC] for name in (self.best, "popular"))
+        if self.best == "popular":
+            return f"No model beats recommending popular items (NDCG@100 {best:.3f})."
+        lead = f"{self.best} ranks best, with NDCG@100 {best:.3f} against {popular:.3f} for popular items"
+        if level := [name for name in self.outcomes if self.p_values.get(name, 0) >= LEVEL]:
+            return f"{lead}, but its lead over {' and '.join(level)} could be chance."
+        return f"{lead}, and its lead over every other model is too large to be chance."
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One per model: every metric with its 95% interval, the test against the best, and the times."""
+        rows = []
+        for name, outcome in self.outcomes.items():
+            row = {"model": name, "p_value": self.p_values.get(name), "fit_seconds": outcome.report.seconds}
+            row |= {"scoring_seconds": outcome.scoring_seconds} | outcome.evaluation.to_dict()
+            for metric, values in outcome.evaluation.per_user.items():
+                row[f"{metric}_low"], row[f"{metric}_high"] = interval(values)
+            rows.append(
+                row | {"options": json.dumps(outcome.options), "notes": " ".join(outcome.report.notes), "error": None}
+            )
+        return rows + [dict.fromkeys(rows[0]) | {"model": name, "error": why} for name, why in self.failures.items()]
+
+    def summary(self) -> list[list[str]]:
+        """A header, then the main figures of each model that ran, as text."""
+        table = [
+            [
+                "model",
+                "ndcg@100",
+                "95% interval",
+                "p against best",
+                "ndcg@20",
+                "recall@20",
+                "coverage@20",
+                "fit",
+                "scoring",
+            ]
+        ]
+        for row in self.rows()[: len(self.outcomes)]:
+            p = "" if row["p_value"] is None else "<0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
+            span = f"{row['ndcg@100_low']:.4f} to {row['ndcg@100_high']:.4f}"
+            metrics = f"{row['ndcg@20']:.4f}", f"{row['recall@20']:.4f}", f"{row['coverage@20']:.1%}"
+            times = f"{row['fit_seconds']:.1f} s", f"{row['scoring_seconds']:.2f} s"
+            table.append([row["model"], f"{row['ndcg@100']:.4f}", span, p, *metrics, *times])
+        return table
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "split": self.split, "best": self.best, "models": self.rows()}
+
+    def to_pandas(self) -> Any:
+        return pa.Table.from_pylist(self.rows()).to_pandas()
+
+    def write(self, path: FilePath) -> None:
+        """As JSON, or as a table by its extension."""
+        if Path(path).suffix.lower() != ".json":
+            return write_tables([pa.Table.from_pylist(self.rows())], path, self.log.account.files)
+        self._write_text(path, json.dumps(self.to_dict(), indent=1))
+
+    def write_runs(self, folder: FilePath) -> None:
+        """MODEL.trec for each model, and the targets as qrels.txt."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        users, items, targets = self.log.users.text.take(self.holdout.users), self.log.items.text, self.holdout.targets
+        for name, outcome in self.outcomes.items():
+            rows, places = (outcome.lists != NO_ITEM).nonzero()
+            lists = {
+                "user_id": users.take(rows),
+                "item_id": items.take(outcome.lists[rows, places]),
+                "rank": places + 1,
+            }
+            write_tables([pa.table(lists)], Path(folder, f"{name}.trec"), self.log.account.files)
+        pairs = zip(trec_ids(users.take(entry_rows(targets))), trec_ids(items.take(targets.indices)), strict=True)
+        self._write_text(Path(folder, "qrels.txt"), "".join(f"{user} 0 {item} 1\n" for user, item in pairs))
+
+    def write_report(self, path: FilePath) -> None:
+        """One self-contained HTML file."""
+        from gcvqae.reports.comparison import render
+
+        self._write_text(path, render(self))
+
+    def _write_text(self, path: FilePath, text: str) -> None:
+        with replacing(path, self.log.account.files) as scratch:
+            scratch.write_text(text, encoding="utf-8")

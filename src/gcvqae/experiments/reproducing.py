@@ -1,0 +1,110 @@
+"""Running the paper's experiments. Each run leaves one JSON file, so a second call goes on from there."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from gcvqae import insight
+from gcvqae.data.log import Log
+from gcvqae.data.matrix import column_lengths, row_lengths
+from gcvqae.data.public import PUBLIC_SETS, load_public
+from gcvqae.data.sample import sample_shop
+from gcvqae.errors import GcvqaeError, require
+from gcvqae.evaluation.holdout import Holdout
+from gcvqae.evaluation.metrics import DECIDING_METRIC
+from gcvqae.evaluation.splits import PARTS, new_user_holdout, shuffled_users, without_users
+from gcvqae.experiments.paper import METRICS, SETS, VAE_FAMILY, Job, Plan
+from gcvqae.files import replacing
+from gcvqae.fitting import running
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.threads import thread_count
+from gcvqae.models import options_for
+from gcvqae.models.base import Model
+from gcvqae.training.run import Run
+
+_QUICK_EPOCHS = 2
+_QUICK_OPTIONS = {"hidden": 32, "latent": 40, "pretraining_epochs": 2}
+_ACTIVE_VARIANCE = 0.01
+
+
+def paper_split(matrix: csr_array) -> tuple[Holdout, Holdout]:
+    """Validation and test users, a tenth each. The split is the same for every model and seed."""
+    users = shuffled_users(matrix, seed=0)
+    validation, test = users[: len(users) // 10], users[len(users) // 10 : len(users) // 10 * 2]
+    train, turns = without_users(matrix, np.append(validation, test)), min(PARTS, -(-3000 // len(validation)))
+    return new_user_holdout(matrix, validation, train, 0, turns=turns), new_user_holdout(matrix, test, train, 0)
+
+
+def run_plan(
+    plan: Plan, folder: Path, data: Path | None, minutes: float | None, announce: Callable[[str], None], **settings: Any
+) -> None:
+    require("matplotlib", "report")
+    (runs := folder / "runs").mkdir(parents=True, exist_ok=True)
+    if any(json.loads(path.read_text())["synthetic"] != plan.quick for path in runs.glob("*.data.json")):
+        raise GcvqaeError(f"{folder} holds {'real' if plan.quick else 'quick'} runs. Give another folder.")
+    for name in plan.sets:
+        if not (jobs := [job for job in plan.jobs(name) if not (runs / f"{job.name}.json").exists()]):
+            continue
+        if plan.quick:
+            log = sample_shop(300, seed=SETS.index(name))
+        else:
+            announce(f"Terms of {name}: {PUBLIC_SETS[name].terms}")
+            log = load_public(name, data, **({"min_rating": 4} if name == "ml-1m" else {}))
+        validation, test = paper_split(log.liked)
+        _write(runs / f"{name}.data.json", _sizes(log) | {"test_users": len(test), "synthetic": plan.quick})
+        for number, job in enumerate(jobs, 1):
+            with running(job.seed, **settings) as run:
+                run.seconds = None if minutes is None else 60 * minutes
+                result = _run_job(job, validation, test, run, plan.quick)
+            _write(runs / f"{job.name}.json", result)
+            quality = result["test"][DECIDING_METRIC]
+            announce(f"{number}/{len(jobs)} {job.name}: {DECIDING_METRIC} {quality:.4f} ({result['seconds']:.0f} s)")
+
+
+def _sizes(log: Log) -> dict[str, int]:
+    users, items = (int(np.count_nonzero(lengths(log.liked))) for lengths in (row_lengths, column_lengths))
+    return {"users": users, "items": items, "likes": log.liked.nnz}
+
+
+def _write(path: Path, result: dict[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(result))
+
+
+def _run_job(job: Job, validation: Holdout, test: Holdout, run: Run, quick: bool) -> dict[str, Any]:
+    """As in the paper, the validation users choose the epoch and are never trained on."""
+    options, started = options_for(job.model, job.options), time.perf_counter()
+    if quick:
+        options = options.replace(**{k: v for k, v in _QUICK_OPTIONS.items() if k in type(options).model_fields})
+    model = options.create(validation.train, run)
+    trace = model.fit(validation.train, run, _QUICK_EPOCHS if quick else job.epochs, validation)
+    if run.interrupted:
+        raise KeyboardInterrupt
+    seconds, evaluation = time.perf_counter() - started, test.evaluate(model)
+    return asdict(job) | {
+        "options": model.options.model_dump(),
+        "test": {metric: evaluation[metric] for metric in METRICS},
+        "per_user": evaluation.per_user[DECIDING_METRIC].round(5).tolist(),
+        "curve": trace.epochs,
+        "best_epoch": trace.best_epoch,
+        "capped_at_seconds": run.seconds if trace.out_of_time else None,
+        "seconds": seconds,
+        "threads": thread_count(),
+        "latent": _latent_use(model, test.queries.histories) if job.model in VAE_FAMILY else {},
+    }
+
+
+def _latent_use(model: Model, histories: csr_array) -> dict[str, float]:
+    """A unit is active if its posterior mean varies between users (Burda et al., 2016)."""
+    with torch.no_grad():
+        means = torch.as_tensor(model.user_vectors(SparseRows.of(histories, model.device)))
+    use = {"units": float(means.shape[1]), "active_units": float((means.var(0) > _ACTIVE_VARIANCE).sum())}
+    codes = insight.codes(model, histories)
+    return use if codes is None else use | insight.codebook_use(codes)

@@ -1,0 +1,150 @@
+"""Searching a model's options with Optuna."""
+
+import hashlib
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from gcvqae.data.log import Log
+from gcvqae.errors import GcvqaeError, require
+from gcvqae.evaluation.holdout import Holdout
+from gcvqae.evaluation.metrics import DECIDING_METRIC
+from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
+from gcvqae.experiments.splitting import split_log
+from gcvqae.files import FilePath, check_output
+from gcvqae.fitting import fit, read_likes, running, train, validated
+from gcvqae.models import DEFAULT, options_for
+from gcvqae.models.base import Options
+from gcvqae.options import Search
+from gcvqae.recommender import Recommender
+from gcvqae.training.run import Observer, Run
+
+DEFAULT_TRIALS = 20
+
+
+class _Pruning(Observer):
+    """Ends a trial whose learning curve is under the others', or that outlasts the budget."""
+
+    def __init__(self, trial: Any, deadline: float) -> None:
+        self.trial, self.deadline = trial, deadline
+
+    def record(self, figures: dict[str, float]) -> None:
+        if DECIDING_METRIC in figures:
+            self.trial.report(figures[DECIDING_METRIC], int(figures["epoch"]))
+            if self.trial.should_prune() or time.monotonic() > self.deadline:
+                raise require("optuna", "tune").TrialPruned
+
+
+def tune(
+    log: Any,
+    model: str | Options = DEFAULT,
+    *,
+    trials: int | None = None,
+    minutes: float | None = None,
+    study: FilePath | None = None,
+    split: str = "users",
+    seed: int = 0,
+    **settings: Any,
+) -> Recommender:
+    """Search a model's options by validation NDCG@100, then train the best on every row.
+
+    The first trial is the defaults. The result's `report.tuned` has the options to train with again.
+
+    Args:
+        log: A `Log`, or anything that `gcvqae.read` takes.
+        model: A name, or options. Those that are set stay fixed.
+        trials: How many in all, those of a resumed study included. The default is 20 unless `minutes` is given.
+        minutes: How long this call may search. The first trial always ends.
+        study: A file that keeps the trials, so that the same call resumes.
+        split: How trials are judged: on held-out "users", "interactions" or "time".
+        seed: Decides the split, the search and the training.
+        settings: The `device`, `threads` and `progress` of `gcvqae.train`.
+    """
+    optuna, fixed, log = require("optuna", "tune"), options_for(model), read_likes(log)
+    space = {name: search for name, search in fixed.search_space().items() if name not in fixed.model_fields_set}
+    holdout = validation_split(log.liked, seed) if split == "users" else split_log(log, split, seed)
+    if holdout is None:
+        raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
+    wanted = 1 if not space else trials or (DEFAULT_TRIALS if minutes is None else math.inf)
+    deadline, verbosity = (
+        time.monotonic() + (math.inf if minutes is None else 60 * minutes),
+        optuna.logging.get_verbosity(),
+    )
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with running(seed, **settings) as run:
+            search = _open_study(optuna, study, log, f"{fixed!r} {split} {seed}", seed)
+            _search(
+                optuna, search, fixed, space, holdout, split, run, wanted, deadline, settings.get("progress", False)
+            )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    best = search.best_trial.user_attrs["options"]
+    tuned = train(log, fixed.replace(**best), seed=seed, **settings)
+    tuned.report.tuned = fixed.model_dump(exclude_unset=True) | best
+    return tuned
+
+
+def _open_study(optuna: Any, path: FilePath | None, log: Log, setting: str, seed: int) -> Any:
+    """A study is named after its data and fixed options, so that trials of another problem are never mixed in."""
+    digest = hashlib.sha256(setting.encode())
+    for part in (log.liked.indptr, log.liked.indices, log.liked.data if log.times is None else log.times):
+        digest.update(part.tobytes())
+    storage = None
+    if path is not None:
+        check_output(path, log.account.files)
+        if Path(path).exists():
+            with Path(path).open("rb") as file:
+                if file.read(10) not in (b"", b'{"op_code"'):
+                    raise GcvqaeError(f"{path} exists and is not a study. Give another name.")
+        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=4)
+    study = optuna.create_study(
+        storage=storage, study_name=digest.hexdigest(), direction="maximize", pruner=pruner, load_if_exists=True
+    )
+    # A resumed search must not draw its first trials over again.
+    study.sampler = optuna.samplers.TPESampler(n_startup_trials=6, seed=(seed + len(study.trials)) % 2**32)
+    return study
+
+
+def _suggest(trial: Any, name: str, search: Search) -> Any:
+    if search.choices:
+        return trial.suggest_categorical(name, search.choices)
+    return float(f"{trial.suggest_float(name, search.low, search.high, log=search.log):.3g}")
+
+
+def _search(
+    optuna: Any, study: Any, fixed: Options, space: dict[str, Search], holdout: Holdout, split: str, run: Run,
+    wanted: float, deadline: float, progress: bool,
+) -> None:  # fmt: skip
+    states = optuna.trial.TrialState
+    while True:
+        ended = len(study.get_trials(False, [states.COMPLETE, states.PRUNED]))
+        has_result = bool(study.get_trials(False, [states.COMPLETE]))
+        if has_result and (ended >= wanted or time.monotonic() > deadline or run.interrupted):
+            return
+        trial = study.ask()
+        values = {name: _suggest(trial, name, search) for name, search in space.items()} if has_result else {}
+        trial.set_user_attr("options", values)
+        run.observer = _Pruning(trial, deadline if has_result else math.inf)
+        try:
+            options = fixed.replace(**values)
+            if split == "users":
+                quality = validated(options, holdout, run)[2][DECIDING_METRIC]
+            else:
+                quality = holdout.evaluate(fit(options, holdout.train, run)[0])[DECIDING_METRIC]
+            if run.interrupted:
+                raise KeyboardInterrupt
+            study.tell(trial, quality)
+            result = f"{DECIDING_METRIC} {quality:.4f} (best {study.best_value:.4f})"
+        except (optuna.TrialPruned, GcvqaeError, KeyboardInterrupt) as error:
+            run.interrupted = isinstance(error, KeyboardInterrupt)
+            study.tell(trial, state=states.FAIL if run.interrupted else states.PRUNED)
+            if not has_result:
+                raise
+            result = "interrupted" if run.interrupted else str(error) or "pruned"
+        if progress:
+            shown = " ".join(f"{name}={value}" for name, value in values.items()) or "defaults"
+            print(f"Trial {ended + 1}: {result}; {shown}", file=sys.stderr)

@@ -1,0 +1,2 @@
+def write_reproduction(folder):
+    return folder

@@ -1,0 +1,122 @@
+"""The routes."""
+
+from functools import partial
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+import gcvqae
+from gcvqae.errors import GcvqaeError
+from gcvqae.serving import answers, schemas
+from gcvqae.serving.batching import Batcher, OverloadedError
+from gcvqae.serving.gate import Gate, overloaded, problem
+from gcvqae.serving.metrics import Metrics
+from gcvqae.serving.watching import LiveModel, version_of
+
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; "
+    "frame-ancestors 'none'"
+)
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"model": schemas.Problem, "description": meaning}
+    for status, meaning in {
+        400: "The body cannot be read.",
+        401: "The API key is missing or wrong.",
+        404: "The model does not know the item, or holds no users.",
+        413: "The body is too large.",
+        422: "A value is malformed or beyond its limit.",
+        503: "Overloaded. Try again.",
+    }.items()
+}
+
+
+def _reply(request: Request, **fields: Any) -> Response:
+    return JSONResponse(fields | {"model_version": version_of(request.scope["model"])})
+
+
+def _model_routes(batcher: Batcher) -> APIRouter:
+    router = APIRouter(responses=_PROBLEMS)
+
+    async def one_list(request: Request, wanted: schemas.SingleRequest) -> Response:
+        if wanted.explain:
+            return _reply(request, **await batcher.alone(answers.explained_list, request.scope["model"], wanted))
+        return _reply(request, **(await batcher.lists(request.scope["model"], [wanted]))[0])
+
+    @router.post("/recommendations", response_model=schemas.ListReply)
+    async def for_history(request: Request, wanted: schemas.SingleRequest) -> Response:
+        """A list for a history, for a known user, or for a known user with fresh items."""
+        return await one_list(request, wanted)
+
+    @router.get("/users/{id:path}/recommendations", response_model=schemas.ListReply)
+    async def for_user(
+        request: Request, id: schemas.Text, settings: Annotated[schemas.UserSettings, Query()]
+    ) -> Response:
+        """A list for a stored user. An unknown one gets popular items."""
+        return await one_list(request, schemas.SingleRequest(user_id=id, **settings.model_dump()))
+
+    @router.post("/recommendations/batch", response_model=schemas.BatchReply)
+    async def for_many(request: Request, batch: schemas.BatchRequest) -> Response:
+        """Several lists, in the order asked."""
+        return _reply(request, lists=await batcher.lists(request.scope["model"], batch.requests))
+
+    @router.post("/explanations", response_model=schemas.ExplanationReply)
+    async def explanation(request: Request, asked: schemas.ExplanationRequest) -> Response:
+        """The history items that raise an item's score most."""
+        found = await batcher.alone(answers.reasons, request.scope["model"], asked, [asked.item_id], asked.k)
+        return _reply(request, reasons=next(iter(found.values()), []))
+
+    @router.get("/items/{id:path}/similar", response_model=schemas.SimilarReply)
+    async def similar_items(
+        request: Request, id: schemas.Text, listing: Annotated[schemas.Listing, Query()]
+    ) -> Response:
+        """The items most like one item."""
+        found = await batcher.alone(partial(request.scope["model"].similar_items, id, **listing.model_dump()))
+        return _reply(request, items=answers.entries(found))
+
+    @router.get("/items", response_model=schemas.SearchReply)
+    async def search_items(request: Request, q: schemas.Text = "", k: schemas.Count = 10) -> Response:
+        """Items whose title or id contains `q`, the most liked first."""
+        return _reply(request, items=answers.entries(await batcher.alone(request.scope["model"].search_items, q, k)))
+
+    return router
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return problem(request.scope, 422, f"{'.'.join(map(str, first['loc'][:4]))}: {first['msg']}")
+    if isinstance(error, HTTPException):
+        return problem(request.scope, error.status_code, error.detail, error.headers)
+    return problem(request.scope, 404, str(error)) if isinstance(error, GcvqaeError) else overloaded(request.scope)
+
+
+def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
+    handlers: Any = dict.fromkeys([RequestValidationError, HTTPException, GcvqaeError, OverloadedError], _refuse)
+    app = FastAPI(title="gcvqae", version=gcvqae.__version__, redoc_url=None, exception_handlers=handlers)
+    app.add_middleware(Gate, live=live, metrics=metrics, key=key)
+    app.router.routes += _model_routes(Batcher(metrics.batch.observe)).routes
+    page = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+
+    @app.get("/health", response_model=schemas.Health)
+    async def health(request: Request) -> Response:
+        """The model in use, and whether a newer file was refused."""
+        return _reply(request, status="ok", model=request.scope["model"].options.name, reload_error=live.error)
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses={401: _PROBLEMS[401]})
+    async def prometheus() -> Response:
+        """Counts, latencies, batch sizes and reloads, in Prometheus form."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def playground() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    if key:  # the gate checks the key; this tells the OpenAPI page to ask for it
+        app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        app.openapi()["security"] = [{"key": []}]
+    return app

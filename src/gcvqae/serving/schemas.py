@@ -1,0 +1,118 @@
+"""Requests, replies and their limits. The OpenAPI description is made from these."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_K = 1000
+MAX_HISTORY = 10_000
+MAX_FILTER = 100_000
+MAX_BATCH = 256
+MAX_EXPLAINED = 100
+MAX_ID_LENGTH = 1000
+
+Text = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
+Id = Text | StrictInt
+Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list.")]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+
+class Listing(Message):
+    k: Count = 10
+    allow: list[Text] | None = Field(None, max_length=MAX_FILTER, description="Only these items.")
+    deny: list[Text] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")
+
+
+class ListSettings(Listing):
+    include_seen: bool = Field(False, description="Also list seen items, for repeat purchases.")
+    variety: float = Field(0.0, ge=0, le=1, description="How far to trade accuracy for less popular items.")
+
+
+class Explained(Message):
+    explain: bool = Field(False, description=f"Give the reasons for the first {MAX_EXPLAINED} items. Slower.")
+
+
+class UserSettings(ListSettings, Explained):
+    pass
+
+
+class Person(Message):
+    user_id: Id | None = Field(None, description="A user whose stored history is used.")
+    history: list[Id] = Field([], max_length=MAX_HISTORY, description="Liked items, added to any stored history.")
+
+
+class ListRequest(ListSettings, Person):
+    allow: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Only these items.")  # type: ignore[assignment]
+    deny: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")  # type: ignore[assignment]
+
+
+class SingleRequest(ListRequest, Explained):
+    pass
+
+
+class BatchRequest(Message):
+    requests: list[ListRequest] = Field(max_length=MAX_BATCH)
+
+
+class ExplanationRequest(Person):
+    item_id: Id
+    k: Count = 5
+
+
+class Item(Message):
+    item_id: str | int
+    title: str | None = None
+
+
+class Reason(Item):
+    contribution: float
+
+
+class ScoredItem(Item):
+    score: float
+    rank: int
+    reasons: list[Reason] | None = None
+
+
+class Reply(Message):
+    model_version: str
+
+
+class ItemList(Message):
+    items: list[ScoredItem]
+    personal: bool = Field(description="False if the list is of popular items, for want of a known history.")
+
+
+class ListReply(Reply, ItemList):
+    pass
+
+
+class BatchReply(Reply):
+    lists: list[ItemList]
+
+
+class SimilarReply(Reply):
+    items: list[ScoredItem]
+
+
+class SearchReply(Reply):
+    items: list[Item]
+
+
+class ExplanationReply(Reply):
+    reasons: list[Reason]
+
+
+class Health(Reply):
+    status: str
+    model: str
+    reload_error: str | None = Field(description="Why the file on disk is not the model being served, if it is not.")
+
+
+class Problem(Message):
+    detail: str
+    model_version: str

@@ -1,0 +1,41 @@
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import shutil
+
+import pytest
+
+import gcvqae
+
+
+@pytest.fixture(scope="session")
+def shop():
+    return gcvqae.sample_shop(600)
+
+
+@pytest.fixture(scope="session")
+def shop_model(shop):
+    return gcvqae.train(shop)
+
+
+@pytest.fixture(scope="session")
+def shop_file(shop_model, tmp_path_factory):
+    shop_model.save(path := tmp_path_factory.mktemp("shop") / "shop.gcvqae")
+    return path
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium, which fails the test if it logs an error."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        page, errors = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("dialog", errors.append)
+        yield page
+    assert not errors

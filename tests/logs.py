@@ -1,0 +1,39 @@
+"""Small synthetic logs with a known answer."""
+
+import numpy as np
+import pyarrow as pa
+
+import gcvqae
+
+CLUSTERS, ITEMS_PER_CLUSTER = 4, 15
+
+
+def table(pairs, **columns):
+    users, items = zip(*pairs, strict=True)
+    return pa.table({"user_id": list(users), "item_id": list(items), **columns})
+
+
+def planted_pairs(n_users=240, seed=0):
+    """User n likes eight items of cluster n % 4."""
+    random = np.random.default_rng(seed)
+    return [
+        (f"u{user}", f"c{user % CLUSTERS}-{item}")
+        for user in range(n_users)
+        for item in random.choice(ITEMS_PER_CLUSTER, 8, replace=False)
+    ]
+
+
+def planted_log(n_users=240, seed=0):
+    return gcvqae.read(table(planted_pairs(n_users, seed)))
+
+
+def lists_by_user(result):
+    found = {}
+    for row in result:
+        found.setdefault(row["user_id"], []).append(row["item_id"])
+    return found
+
+
+def write_csv(path, pairs):
+    path.write_text("user_id,item_id\n" + "".join(f"{user},{item}\n" for user, item in pairs))
+    return path

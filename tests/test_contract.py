@@ -1,0 +1,210 @@
+"""What every model must do. A new model inherits these tests by being in the registry."""
+
+import multiprocessing
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from logs import lists_by_user, planted_log, planted_pairs, table
+
+import gcvqae
+from gcvqae.models import options_for, registry
+
+every_model = pytest.mark.parametrize("name", registry())
+USERS = [f"u{user}" for user in range(12)]
+
+
+@pytest.fixture(scope="module", params=registry())
+def model(request):
+    return gcvqae.train(planted_log(), request.param)
+
+
+def assert_same_lists(first, second):
+    """Up to the rounding that differs between one row and many."""
+    assert first["user_id"] == second["user_id"]
+    np.testing.assert_allclose(first["score"], second["score"], rtol=1e-3, atol=2e-3)
+    assert np.mean(np.array(first["item_id"]) == second["item_id"]) > 0.95
+
+
+def test_finds_planted_structure(model):
+    known = [row["item_id"][:2] == f"c{int(row['user_id'][1:]) % 4}" for row in model.recommend(all_users=True, k=3)]
+    histories = {cluster: [f"c{cluster}-{item}" for item in range(6)] for cluster in range(4)}
+    new = [row["item_id"][:2] == f"c{row['user_id']}" for row in model.recommend(history=histories, k=5)]
+    if model.options.name == "popular":
+        assert np.mean(known) < 0.5
+    else:
+        assert np.mean(known) > 0.9 and np.mean(new) >= 0.9
+
+
+def test_survives_save_and_load(model, tmp_path):
+    model.save(tmp_path / "m.gcvqae")
+    loaded = gcvqae.load(tmp_path / "m.gcvqae")
+    assert loaded.options == model.options and loaded.report == model.report
+    for query in ({"users": USERS}, {"history": ["c1-1", "c1-2"]}):
+        assert list(loaded.recommend(**query)) == list(model.recommend(**query))
+
+
+def test_a_file_for_sharing_holds_no_user(model, tmp_path):
+    path = tmp_path / "shared.gcvqae"
+    if model.options.name == "cmn":
+        with pytest.raises(gcvqae.GcvqaeError, match="record who liked what"):
+            model.save(path, histories=False)
+        return
+    before = list(model.recommend(USERS))
+    model.save(path, histories=False)
+    shared = gcvqae.load(path)
+    assert b"u238u239" not in path.read_bytes() and shared.users == [] and len(shared.log) == 0
+    assert_same_lists(shared.recommend(history=["c1-1", "c1-2"]), model.recommend(history=["c1-1", "c1-2"]))
+    assert list(model.recommend(USERS)) == before
+    with pytest.raises(gcvqae.GcvqaeError, match="without histories"):
+        shared.recommend("u1")
+
+
+def test_a_reordered_or_filtered_log_gives_the_same_scores(model):
+    pairs = [pair for pair in planted_pairs() if pair[0] in USERS]
+    whole = model.recommend(history=table(pairs))
+    assert list(model.recommend(history=table(pairs[::-1] + pairs[:9]))) == list(whole)
+    part = model.recommend(history=table(pair for pair in pairs if pair[0] == "u0"))
+    np.testing.assert_allclose(part["score"], whole["score"][:10], rtol=1e-3, atol=2e-3)
+
+
+def test_a_large_k_gives_each_unseen_item_once(model):
+    result, seen = model.recommend("u0", k=1000), model.history("u0")["item_id"]
+    assert sorted(result["item_id"] + seen) == sorted(model.items)
+    assert result["rank"] == list(range(1, 53))
+    assert np.isfinite(result["score"]).all() and (np.diff(result["score"]) <= 0).all()
+    assert sorted(model.recommend("u0", k=1000, include_seen=True)["item_id"]) == sorted(model.items)
+
+
+def test_allow_deny_and_seen_hold_together(model):
+    allow, deny = model.items[::2], model.items[::3]
+    expected = [item for item in model.recommend("u0", k=60)["item_id"] if item in allow and item not in deny]
+    assert model.recommend("u0", k=60, allow=allow, deny=deny)["item_id"] == expected
+    assert len(model.recommend("u0", allow=[])) == 0
+    own = model.recommend(["u0", "u1", "u2"], allow={"u0": ["c1-1", "c1-2"], "u1": ["c2-1"]}, deny={"u0": ["c1-2"]})
+    assert lists_by_user(own) == {"u0": ["c1-1"], "u1": ["c2-1"]}
+
+
+def test_short_lists_are_prefixes_and_batches_equal_single_calls(model):
+    long = lists_by_user(model.recommend(USERS, k=20))
+    assert lists_by_user(model.recommend(USERS, k=5)) == {user: items[:5] for user, items in long.items()}
+    singles = [row for user in USERS for row in model.recommend(user)]
+    assert_same_lists(model.recommend(USERS), {name: [row[name] for row in singles] for name in singles[0]})
+
+
+def test_without_a_known_history_popular_items_come_marked(model):
+    counts = dict(zip(*np.unique([item for _, item in planted_pairs()], return_counts=True), strict=True))
+    for query in ({"history": []}, {"history": ["no such item"]}, {"users": "nobody"}):
+        result = model.recommend(**query)
+        assert [counts[item] for item in result["item_id"]] == sorted(counts.values(), reverse=True)[:10]
+        assert not any(result["personal"]) and np.isfinite(result["score"]).all()
+    assert model.recommend(["nobody", "u0"], k=1)["personal"] == [False, model.options.name != "popular"]
+    with pytest.raises(gcvqae.GcvqaeError, match="nobody"):
+        model.recommend(["u0", "nobody"], unknown="error")
+
+
+def test_repeated_targets_change_no_metric(model):
+    target = planted_pairs(40, seed=1)
+    assert model.evaluate(table(target)).to_dict() == model.evaluate(table(target + target[:50])).to_dict()
+
+
+def test_similar_items_and_users_share_a_cluster(model):
+    items, users = model.similar_items("c2-0", k=5)["item_id"], model.similar_users("u2", k=5)["user_id"]
+    assert len(items) == len(users) == 5 and "c2-0" not in items and "u2" not in users
+    assert all(int(user[1:]) % 4 == 2 for user in users)
+    assert model.options.name == "popular" or all(item.startswith("c2") for item in items)
+
+
+def test_the_top_reason_matters_more_than_a_random_item(model):
+    history, item = ["c0-1", "c0-2", "c0-3", "c1-1", "c2-1", "c3-1"], "c0-9"
+    reasons = model.explain(item, history=history)
+    if model.options.name == "popular":
+        assert len(reasons) == 0
+        return
+
+    def score(items):
+        return model.recommend(history=items, allow=[item])["score"][0]
+
+    drops = {left: score(history) - score([other for other in history if other != left]) for left in history}
+    top = reasons["because_of"][0]
+    assert top.startswith("c0") and drops[top] > np.mean([drop for left, drop in drops.items() if left != top])
+    assert reasons["contribution"][0] == pytest.approx(drops[top], rel=0.02, abs=5e-3)
+
+
+def test_an_update_keeps_old_histories_and_learns_new_users_and_items(model):
+    fans = [(f"u{user}", "fresh") for user in range(1, 200, 4)]
+    before = list(model.recommend(USERS))
+    updated = gcvqae.update(model, table([*fans, ("newcomer", "c3-1"), ("newcomer", "c3-2"), ("newcomer", "c3-3")]))
+    assert set(updated.history("u1")["item_id"]) == {"fresh", *model.history("u1")["item_id"]}
+    assert "fresh" not in updated.recommend("u1", k=100)["item_id"]
+    assert "fresh" in updated.recommend("u233", k=10)["item_id"]
+    assert model.options.name == "popular" or updated.recommend("newcomer", k=1)["item_id"][0].startswith("c3")
+    assert list(model.recommend(USERS)) == before
+
+
+def test_many_threads_and_a_forked_child_get_the_same_lists(model):
+    expected = list(model.recommend(USERS))
+    with ThreadPoolExecutor(6) as pool:
+        assert all(found == expected for found in pool.map(lambda _: list(model.recommend(USERS)), range(12)))
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    context.Process(target=lambda: queue.put(model.recommend(USERS)), daemon=True).start()
+    assert_same_lists(queue.get(timeout=60), model.recommend(USERS))
+
+
+@every_model
+def test_a_seed_fixes_the_model_and_global_state_is_untouched(name):
+    def state():
+        return (
+            torch.get_rng_state().tolist(),
+            np.random.get_state()[1].tolist(),
+            random.getstate(),
+            torch.get_num_threads(),
+        )
+
+    before, pairs = state(), planted_pairs(60)
+    first, second = (gcvqae.train(table(rows), name, epochs=2, seed=3) for rows in (pairs, pairs[::-1]))
+    gcvqae.train(table(pairs), name, epochs=1, threads=1)
+    assert list(first.recommend(all_users=True)) == list(second.recommend(all_users=True))
+    assert state() == before
+
+
+@every_model
+@pytest.mark.parametrize(
+    "pairs", [[("a", "x")], [("a", "x"), ("b", "x"), ("c", "x")], [("a", "x"), ("a", "y"), ("b", "y"), ("c", "z")]]
+)
+def test_tiny_logs_work_and_say_that_they_are_unvalidated(name, pairs):
+    model = gcvqae.train(table(pairs), name)
+    result = model.recommend("a", include_seen=True)
+    assert sorted(result["item_id"]) == sorted({item for _, item in pairs}) and np.isfinite(result["score"]).all()
+    assert len(model.recommend("a")) == len(model.items) - len(model.history("a"))
+    assert "too small to validate" in model.report.notes[0]
+
+
+@every_model
+def test_a_low_rating_is_seen_but_not_liked(name):
+    pairs = [*planted_pairs(60), ("u0", "c1-1"), ("u0", "flop"), ("critic", "c1-1")]
+    model = gcvqae.train(table(pairs, rating=[5] * 480 + [1] * 3), name, epochs=1)
+    assert not {"c1-1", "flop"} & {*model.history("u0")["item_id"], *model.recommend("u0", k=100)["item_id"]}
+    assert model.recommend("u1", k=100)["item_id"][-1] == "flop"
+    critic = model.recommend("critic", k=100)
+    assert "c1-1" not in critic["item_id"] and not any(critic["personal"])
+
+
+@every_model
+def test_one_user_with_100_000_items(name):
+    small = {"hidden": 8, "latent": 10, "width": 8, "factors": 4, "pretraining_epochs": 1}
+    options = options_for(name, {key: value for key, value in small.items() if key in registry()[name].model_fields})
+    model = gcvqae.train(table(planted_pairs(60) + [("bot", f"i{n}") for n in range(100_000)]), options, epochs=1)
+    result = model.recommend(["bot", "u0"])
+    assert len(result) == 20 and np.isfinite(result["score"]).all()
+
+
+@every_model
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_trained_on_a_gpu_and_loaded_on_a_cpu(name, tmp_path):
+    model = gcvqae.train(planted_log(), name, device="cuda")
+    model.save(tmp_path / "m.gcvqae")
+    assert_same_lists(gcvqae.load(tmp_path / "m.gcvqae", "cpu").recommend(USERS), model.recommend(USERS))

@@ -1,0 +1,117 @@
+"""The copula, the quantiser and Equation 9, against the paper's literal forms."""
+
+import pytest
+import torch
+from logs import planted_log
+from torch.distributions import MultivariateNormal, Normal, kl_divergence
+from torch.testing import assert_close
+
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.models import options_for
+from gcvqae.nn.copula import copula_noise
+from gcvqae.nn.negatives import NegativeSampler
+from gcvqae.nn.quantiser import Quantiser
+from gcvqae.nn.step import Step
+from gcvqae.training.run import Run
+
+
+def new_step(epochs_done=0):
+    return Step(torch.Generator().manual_seed(0), epochs_done)
+
+
+def build(name, **options):
+    matrix = planted_log(20).liked
+    return options_for(name, options).create(matrix, Run(device=torch.device("cpu"))), SparseRows.of(matrix)
+
+
+def test_the_fast_copula_matches_cholesky_and_cdf():
+    torch.manual_seed(0)
+    n, zeta = 400_000, torch.tensor([0.9, -0.7, 0.3, 0.0]).double()
+    mu, sigma = torch.tensor([1.0, -2.0, 0.0, 0.5]).double(), torch.tensor([0.5, 2.0, 1.0, 0.1]).double()
+    covariance = torch.eye(4) + zeta.outer(zeta)
+    xi = torch.randn(n, 4).double() @ torch.linalg.cholesky(covariance).T
+    literal = Normal(mu, sigma).icdf(Normal(0, 1).cdf(xi / covariance.diagonal().sqrt()))
+    fast = mu + sigma * copula_noise(zeta.float().expand(n, 4), new_step())
+
+    assert_close(fast.mean(0), literal.mean(0), atol=0.015, rtol=0)
+    assert_close(fast.var(0), literal.var(0), atol=0, rtol=0.015)
+    assert_close(fast.T.corrcoef(), literal.T.corrcoef(), atol=0.008, rtol=0)
+    assert fast.T.corrcoef()[0, 1] < -0.35
+
+
+def test_each_group_becomes_its_nearest_code():
+    quantiser, latent = Quantiser(16, 5), torch.randn(7, 20, generator=new_step().random)
+    quantiser.reset(torch.Generator().manual_seed(1))
+    nearest = [min(quantiser.codebook, key=lambda code: (code - group).norm()) for group in latent.view(-1, 5)]
+    assert_close(quantiser(latent), torch.cat(nearest).view(7, 20))
+
+
+ENCODER, DECODER = {"inference", "mean", "log_variance", "correlation"}, {"decoder", "output", "output_bias"}
+
+
+@pytest.mark.parametrize(
+    ("term", "moved"), [("likelihood", ENCODER | DECODER), ("codebook", {"quantiser"}), ("commitment", ENCODER)]
+)
+def test_what_each_term_of_equation_9_moves(term, moved):
+    (model, histories), step = build("gcvqae-paper"), new_step()
+    model.loss_terms(histories, step)[term].sum().backward()
+    assert {name.split(".")[0] for name, w in model.named_parameters() if w.grad is not None and w.grad.any()} == moved
+    assert bool(step.pieces[model.correlation.table]) == ("correlation" in moved)
+
+
+def literal_encoder(model, histories):
+    x = torch.from_numpy(histories.to_scipy().toarray())
+    unit = x / x.norm(dim=1, keepdim=True)
+    return x, unit, torch.tanh(unit @ model.inference.table.weight + model.inference.bias)
+
+
+def test_equation_9_written_out(monkeypatch):
+    monkeypatch.setattr("gcvqae.kernels.softmax.training_dtype", lambda device: torch.float32)
+    model, histories = build("gcvqae-star", dropout=0)
+    x, _, features = literal_encoder(model, histories)
+    z, codebook = model.mean(features), model.quantiser.codebook
+    e = codebook[torch.cdist(z.view(-1, 5), codebook).argmin(1)].view_as(z)
+    logits = torch.tanh(model.decoder(e)) @ model.output.weight.T + model.output_bias
+    terms = model.loss_terms(histories, new_step())
+    assert_close(terms["likelihood"], -(x * logits.log_softmax(1)).sum(1))
+    assert_close(terms["codebook"], 0.4 * (z - e).square().sum(1))
+    assert_close(terms["commitment"], 0.2 * (z - e).square().sum(1))
+    assert_close(model.score(histories), logits)
+
+
+@pytest.mark.parametrize("name", ["mult-vae", "gc-vae"])
+def test_the_kl_term_is_that_of_the_full_gaussian(name):
+    model, histories = build(name, dropout=0, latent=6, start_sigma=0.5)
+    _, unit, features = literal_encoder(model, histories)
+    mu, sigma = model.mean(features), (model.log_variance(features) / 2).exp()
+    zeta = torch.zeros_like(mu)
+    if name == "gc-vae":
+        model.correlation.table.weight.data *= 8
+        zeta = torch.tanh(unit @ model.correlation.table.weight + model.correlation.bias)
+    scale = sigma / (1 + zeta.square()).sqrt()
+    covariance = (torch.eye(6) + zeta[:, :, None] * zeta[:, None]) * (scale[:, :, None] * scale[:, None])
+    expected = kl_divergence(MultivariateNormal(mu, covariance), MultivariateNormal(torch.zeros(6), torch.eye(6)))
+    assert_close(model.loss_terms(histories, new_step(epochs_done=10))["kl"], 0.1 * expected)
+
+
+def test_the_tuned_model_really_uses_its_copula_and_quantiser():
+    (model, histories), step = build("gcvqae"), new_step()
+    model.settle()
+    model.loss(histories, NegativeSampler(model.item_counts, 20, 0.5, step.random), step).backward()
+    assert model.correlation.weight.grad.any()
+    from_codes = model.quantiser.codebook[model.codes(histories)].flatten(1)
+    logits = torch.nn.functional.normalize(from_codes) @ model.items.weight.T / model.options.temperature
+    assert_close(model.score(histories), logits + model.options.popularity * model.item_counts.clamp(min=1).log())
+
+
+def test_sampled_negatives_are_unbiased_and_own_items_are_marked():
+    log, step = SparseRows.of(planted_log(80).liked), new_step()
+    counts, group = torch.bincount(log.columns).float() ** 3, log.take(torch.arange(0, 40, 4))
+    sampler, totals = NegativeSampler(counts, 40, 0.4, step.random), torch.zeros(60)
+    for _ in range(2000):
+        items, chances, (rows, places) = sampler.draw(group, step)
+        totals[items] += 1 / chances
+    assert_close(totals / 2000, torch.ones(60), atol=0.25, rtol=0)
+    assert totals.mean() / 2000 == pytest.approx(1, abs=0.02)
+    owned = torch.from_numpy(group.to_scipy().toarray())[:, items]
+    assert sorted(zip(rows.tolist(), places.tolist(), strict=True)) == list(map(tuple, owned.nonzero().tolist()))
