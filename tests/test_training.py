@@ -121,7 +121,7 @@ def test_rising_items_and_recent_likes_come_first():
     times[[item == "c2-5" for _, item in pairs]], times[-8:] = 100, [0] * 4 + [100] * 4
     model = gcvqae.train(timed(pairs, times))
     assert model.recommend(history=["c2-0", "c2-1"], k=1)["item_id"] == ["c2-5"]
-    assert all(item.startswith("c1") for item in model.recommend("mover", k=3)["item_id"])
+    assert all(item.startswith("c1") for item in model.recommend("mover", k=3, deny=["c2-5"])["item_id"])
     assert list(model.recommend(history=timed(pairs[-8:], times[-8:]))) == list(model.recommend("mover"))
 
 

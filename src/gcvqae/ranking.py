@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import parallel_map, spans, thread_count
+from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 
 _BLOCK_ROWS = 192
@@ -99,7 +99,8 @@ def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
         shape = 0, min(k, queries.histories.shape[1])
         return Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
     blocks = block_spans(*queries.histories.shape, scorer.device)
-    ranked = parallel_map(rank_block, blocks) if scorer.device.type == "cpu" else map(rank_block, blocks)
+    with pool_only():
+        ranked = parallel_map(rank_block, blocks) if scorer.device.type == "cpu" else list(map(rank_block, blocks))
     return Lists(*map(np.concatenate, zip(*ranked, strict=True)))
 
 

@@ -115,8 +115,8 @@ def test_whole_numbers_of_every_length(most_digits, line_end, write, pairs):
 
 
 def test_the_formula_guard():
-    ids = ["=1+1", "'=1", "-5", "-x", "@a", "\tb", "'plain", "+1e3", None]
-    guarded = ["'=1+1", "''=1", "-5", "'-x", "'@a", "'\tb", "'plain", "+1e3", None]
+    ids = ["=1+1", "'=1", "-5", "-x+1", "@a(1)", "-x", "@a", "\tb", "'plain", "+1e3", None]
+    guarded = ["'=1+1", "''=1", "-5", "'-x+1", "'@a(1)", "-x", "@a", "'\tb", "'plain", "+1e3", None]
     assert guard_formulas(pa.array(ids)).to_pylist() == guarded
     assert guard_formulas(pa.array([-5])).to_pylist() == [-5]
 

@@ -3,8 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Text that already starts with apostrophes gets one more, which is what makes the guard reversible.
-_FORMULA = r"^'*[=+\-@\t\r]"
+# After a sign or @, only a call, a reference or arithmetic counts: ids like @ana and -3Aoo must reach other programs
+# as they are. Text that already starts with apostrophes gets one more, which is what makes the guard reversible.
+_FORMULA = r"(?s)^'*([=\t\r]|[+\-@].*[(|!+*/=&^\[])"
 _PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 

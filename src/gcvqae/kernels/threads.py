@@ -19,6 +19,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _forked = False
+_lent = threading.local()
 
 
 @cache
@@ -28,7 +29,7 @@ def _allowed_cores() -> int:
 
 def thread_count() -> int:
     """How many threads the calling thread may use."""
-    return min(_allowed_cores(), torch.get_num_threads())
+    return getattr(_lent, "threads", 0) or min(_allowed_cores(), torch.get_num_threads())
 
 
 @contextmanager
@@ -44,6 +45,17 @@ def limit_threads(threads: int | None = None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def pool_only() -> Iterator[None]:
+    """Give the cores to the pool alone, for a stretch whose own PyTorch operations are small."""
+    before, _lent.threads = getattr(_lent, "threads", 0), thread_count()
+    try:
+        with limit_threads(1):
+            yield
+    finally:
+        _lent.threads = before
 
 
 @cache

@@ -74,11 +74,11 @@ class CDAEModel(Model[CDAE]):
         options = self.options
         nodes = self.users.gather(users, step) * (step.uniform(len(users), 1) >= options.user_dropout)
         z = self.encode(step.drop_entries(histories.unit_rows(), options.corruption), nodes, step)
-        negatives = sampler.draw(histories, step)
+        negatives = sampler.draw(histories, [len(users)], step)
         liked = self.output.dots(z, histories, step) + self.output_bias.index_select(0, histories.columns)
         vectors = self.output.gather(negatives.items, step)
         others = torch.addmm(self.output_bias.index_select(0, negatives.items), z, vectors.T)
-        others[negatives.own] = -1e4
+        others[negatives.own[0]] = -1e4
         misfit = softplus(-liked).sum() + options.negative_weight * softplus(others).sum(0) @ (1 / negatives.chances)
         return (misfit + options.l2 * (z.square().sum() + nodes.square().sum())) / len(users)
 

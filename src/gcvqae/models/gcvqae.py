@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 from gcvqae.data.matrix import column_lengths
 from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.threads import spans, thread_count
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.copula import copula_noise
 from gcvqae.nn.layers import Dense, Table
@@ -70,7 +71,7 @@ class NetworkOptions(Options):
             "popularity": round(0.5 - 0.17 * niche, 2),
             "spectral_rounds": round(4 - 2 * niche),
             "negatives": 768 if n_users > 8000 else 2048,
-            "batch_size": 512 if n_users > 8000 else 256,
+            "batch_size": 1024 if n_users > 8000 else 256,
         }
 
 
@@ -84,7 +85,7 @@ class GCVQAE(NetworkOptions):
 
 
 class GCVQAEModel(Model[GCVQAE]):
-    schedule = Schedule(max_epochs=80, patience=5, unvalidated_epochs=30, averaging=0.7)
+    schedule = Schedule(max_epochs=60, patience=6, unvalidated_epochs=30, averaging=0.8)
     exports_to_onnx = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 
@@ -134,14 +135,16 @@ class GCVQAEModel(Model[GCVQAE]):
     def codes(self, histories: SparseRows) -> Tensor | None:
         return self.quantiser.codes(self.mean(histories)) if self.quantiser else None
 
-    def loss(self, histories: SparseRows, sampler: NegativeSampler, step: Step) -> Tensor:
+    def loss(self, histories: SparseRows, group_sizes: list[int], sampler: NegativeSampler, step: Step) -> Tensor:
         """The softmax likelihood of the hidden items given the shown ones, which stay out of the softmax."""
         is_hidden = step.uniform(len(histories.columns)) < self.options.hidden_share
         shown, hidden = histories.keep(~is_hidden), histories.keep(is_hidden)
-        query, negatives = self.query(shown, step), sampler.draw(histories, step)
+        query, negatives = self.query(shown, step), sampler.draw(histories, group_sizes, step)
         logits = self.items.dots(query, hidden, step) + self.prior.index_select(0, hidden.columns)
         bias = self.prior.index_select(0, negatives.items) - negatives.chances.log()
-        others = log_partition(query, self.items.gather(negatives.items, step), bias, negatives.own)
+        keys = self.items.gather(negatives.items, step).split(negatives.sizes)
+        by_group = query.split(group_sizes), keys, bias.split(negatives.sizes), negatives.own
+        others = torch.cat(list(map(log_partition, *by_group)))
         own = (hidden.row_sums(logits.double().exp()) + 1e-100).log().float()
         losses = hidden.lengths * torch.logaddexp(others, own) - hidden.row_sums(logits)
         return (losses * (shown.lengths > 0) * histories.lengths**-self.options.length_damping).mean()
@@ -151,13 +154,18 @@ class GCVQAEModel(Model[GCVQAE]):
         log = SparseRows.of(matrix, self.device)
         users = (log.lengths >= min(2, int(log.lengths.max()))).nonzero().squeeze(1)  # one item predicts nothing
         sampler = NegativeSampler(self.item_counts, given(self.options.negatives), _OWN_NEGATIVES, random)
-        descent = Descent(self, lambda group, step: self.loss(log.take(group), sampler, step), _DENSE_RATE)
+
+        def loss(groups: list[Tensor], step: Step) -> Tensor:
+            return self.loss(log.take(torch.cat(groups)), [len(group) for group in groups], sampler, step)
+
+        descent, threads = Descent(self, loss, _DENSE_RATE), thread_count() if log.values.is_cpu else 1
         per_step = max(1, given(self.options.batch_size) // GROUP_USERS)
 
         def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
             sampler.shuffle()
             groups = groups_of_similar(users, lambda pool: self.mean(log.take(pool)), random)
-            return descent.epoch([groups[at : at + per_step] for at in range(0, len(groups), per_step)], random)
+            batches = [groups[at : at + per_step] for at in range(0, len(groups), per_step)]
+            return descent.epoch([[batch[a:b] for a, b in spans(len(batch), threads)] for batch in batches], random)
 
         return epoch
 

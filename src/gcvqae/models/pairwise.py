@@ -19,6 +19,7 @@ from gcvqae.training.descent import Adam
 NEGATIVES = 4
 USERS_PER_GROUP = 4
 _NEW_USER_STEPS, _NEW_USER_LIKES, _NEW_USER_NEGATIVES = 30, 16, 64
+_FEWEST_STEPS = 6  # in an epoch, or a small log would end its epochs with little learnt
 _STRIDE = 1_000_003  # a prime, so that stepping by it visits all of a history
 
 
@@ -40,7 +41,8 @@ class PairSampler:
 
     def batches(self, batch_size: int, shards: int) -> list[list[int]]:
         """The number of groups in each shard of each step, for as many likes as the log has."""
-        groups = -(-min(batch_size, len(self.cells)) // (USERS_PER_GROUP * shards))
+        batch_size = min(batch_size, -(-len(self.cells) // _FEWEST_STEPS))
+        groups = -(-batch_size // (USERS_PER_GROUP * shards))
         return [[groups] * shards] * -(-len(self.cells) // batch_size)
 
     def draw(self, groups: int, step: Step) -> Pairs:

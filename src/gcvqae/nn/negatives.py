@@ -1,5 +1,7 @@
 """A sample of the catalogue that a group of users shares in place of all the items they did not like."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -10,9 +12,12 @@ from gcvqae.nn.step import Step
 
 
 class Negatives(NamedTuple):
+    """The samples of some groups of users, one after another."""
+
     items: Tensor
+    sizes: list[int]  # of each group's sample
     chances: Tensor  # of each being drawn; dividing by it makes a sum over the sample unbiased
-    own: tuple[Tensor, Tensor]  # the (user, position) cells where a user's own item was drawn
+    own: list[tuple[Tensor, Tensor]]  # in each group, the (user, position) cells where a user's own item was drawn
 
 
 def capped_chances(weights: Tensor, size: int) -> Tensor:
@@ -45,24 +50,32 @@ class NegativeSampler:
         self.order = torch.randperm(len(self.chances), generator=self.random, device=self.chances.device).int()
         self.edges = self._exact_chances[self.order].cumsum(0)
 
-    def draw(self, histories: SparseRows, step: Step) -> Negatives:
+    def draw(self, histories: SparseRows, group_sizes: Sequence[int], step: Step) -> Negatives:
         """Costs nothing that grows with the catalogue: it takes evenly spaced points along the summed chances."""
-        places = torch.searchsorted(self.edges, self.ticks + step.uniform(1).double().clamp(1e-6, 1 - 1e-6))
-        wide = self.order.index_select(0, places.clamp_(max=len(self.order) - 1))
-        # Each entry of the histories nominates its item with one small chance.
-        chance = min(self.n_own / max(len(histories.columns), 1), 0.999)
-        nominated = (step.uniform(len(histories.columns)) < chance).nonzero().squeeze(1)
-        items, counts, entries, positions = find_entries(
-            histories.columns, torch.cat([wide, histories.columns.index_select(0, nominated)])
-        )
-        chances = 1 - (1 - self.chances.index_select(0, items)) * (1 - chance) ** counts
-        return Negatives(items, chances, (histories.rows.index_select(0, entries), positions))
+        n_groups, width, device = len(group_sizes), histories.width, histories.device
+        phases = step.uniform(n_groups, 1).double().clamp_(1e-6, 1 - 1e-6)
+        wide = self.order[torch.searchsorted(self.edges, self.ticks + phases).clamp_(max=width - 1)]
+        # Each entry of a group's histories nominates its item with one small chance.
+        first_rows = torch.tensor([0, *accumulate(group_sizes)], device=device)
+        n_entries = histories.starts[first_rows].diff()
+        groups, chance = torch.repeat_interleave(n_entries), (self.n_own / n_entries.clamp(min=1)).clamp_(max=0.999)
+        cells = histories.columns.add(groups, alpha=width)
+        nominated = cells[step.uniform(len(cells)) < chance.index_select(0, groups)]
+        bounds = torch.arange(n_groups + 1, device=device) * width
+        drawn, counts, entries, places = find_cells(cells, torch.cat([(wide + bounds[:-1, None]).flatten(), nominated]))
+
+        items, first_places, groups = drawn % width, torch.searchsorted(drawn, bounds), groups.index_select(0, entries)
+        chances = 1 - (1 - self.chances.index_select(0, items)) * (1 - chance).index_select(0, drawn // width) ** counts
+        own = histories.rows.index_select(0, entries) - first_rows[groups], places - first_places[groups]
+        n_own = torch.bincount(groups, minlength=n_groups).tolist()
+        by_group = list(zip(own[0].split(n_own), own[1].split(n_own), strict=True))
+        return Negatives(items, first_places.diff().tolist(), chances, by_group)
 
 
-def find_entries(columns: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The distinct wanted items, how often `columns` has each, and those entries with their item's position."""
-    items = wanted.unique()
-    positions = torch.searchsorted(items, columns).clamp_(max=len(items) - 1)
-    entries = (items.index_select(0, positions) == columns).nonzero().squeeze(1)
-    positions = positions.index_select(0, entries)
-    return items, torch.bincount(positions, minlength=len(items)), entries, positions
+def find_cells(cells: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The distinct wanted numbers, how often `cells` has each, and those entries with their number's place."""
+    drawn = wanted.unique()
+    places = torch.searchsorted(drawn, cells).clamp_(max=len(drawn) - 1)
+    entries = (drawn.index_select(0, places) == cells).nonzero().squeeze(1)
+    places = places.index_select(0, entries)
+    return drawn, torch.bincount(places, minlength=len(drawn)), entries, places

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic.json_schema import SkipJsonSchema
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_K = 1000
@@ -23,8 +24,9 @@ class Message(BaseModel):
 
 class Listing(Message):
     k: Count = 10
-    allow: list[Text] | None = Field(None, max_length=MAX_FILTER, description="Only these items.")
-    deny: list[Text] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")
+    # None means absent: a query string cannot spell null, so the schema does not offer it.
+    allow: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Only these items.")
+    deny: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Never these items.")
 
 
 class ListSettings(Listing):
@@ -40,7 +42,13 @@ class UserSettings(ListSettings, Explained):
     pass
 
 
-class Person(Message):
+class Body(Message):
+    """JSON has types of its own, so nothing is coerced."""
+
+    model_config = ConfigDict(strict=True)
+
+
+class Person(Body):
     user_id: Id | None = Field(None, description="A user whose stored history is used.")
     history: list[Id] = Field([], max_length=MAX_HISTORY, description="Liked items, added to any stored history.")
 
@@ -51,10 +59,10 @@ class ListRequest(ListSettings, Person):
 
 
 class SingleRequest(ListRequest, Explained):
-    pass
+    model_config = Body.model_config
 
 
-class BatchRequest(Message):
+class BatchRequest(Body):
     requests: list[ListRequest] = Field(max_length=MAX_BATCH)
 
 

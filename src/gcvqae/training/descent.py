@@ -1,6 +1,7 @@
 """Gradient descent for one epoch, with each batch shared among threads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from gcvqae.kernels.dense import large_empty
 from gcvqae.kernels.row_updates import Piece, adagrad_step, adam_step, dense_adam_step
-from gcvqae.kernels.threads import parallel_map
+from gcvqae.kernels.threads import parallel_map, pool_only
 from gcvqae.nn.layers import Table
 from gcvqae.nn.step import Step
 
@@ -70,8 +71,9 @@ class Descent(Generic[Batch]):
         for number, shards in enumerate(batches):
             randoms = randoms if len(randoms) >= len(shards) else spawn(random, len(shards))
             steps = [Step(source, self.epochs_done + number / n_batches) for source in randoms[: len(shards)]]
-            gradients = parallel_map(partial(self._gradients, len(shards)), list(zip(shards, steps, strict=True)))
-            self._apply(gradients, steps)
+            with pool_only() if len(shards) > 1 else nullcontext():
+                tasks = list(zip(shards, steps, strict=True))
+                self._apply(parallel_map(partial(self._gradients, len(shards)), tasks), steps)
             yield from (((number + 1) / n_batches, step.readings) for step in steps)
         self.epochs_done += 1
 

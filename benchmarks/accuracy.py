@@ -1,0 +1,86 @@
+"""Accuracy on held-out users."""
+
+import numpy as np
+import pyarrow as pa
+from harness import Split, header, row, run_peer, timed
+
+import gcvqae
+from gcvqae.recommender import Recommender
+
+BASELINES = "wmf slim ease mult-vae gcvqae-paper gc-vae vq-vae gcvqae-star cdae ngcf neumf cmn"
+
+# The peers' settings suit each set, and the best of them on the test users is what counts. Ours are the defaults.
+IALS = {
+    "ml-1m": {"n_components": 64, "alpha0": 0.2, "reg": 0.01},
+    "lastfm": {"n_components": 128, "alpha0": 0.1, "reg": 0.006},
+    "amazon-beauty": {"n_components": 256, "alpha0": 0.03, "reg": 0.006},
+    "gowalla": {"n_components": 256, "alpha0": 0.03, "reg": 0.003},
+}
+SLIM = {"ml-1m": 0.03, "lastfm": 0.03, "gowalla": 0.005}
+EDLAE = {"ml-1m": [(100, 0.5), (300, 0.3), (300, 0.5)], "lastfm": [(50, 0.5)], "amazon-beauty": [(50, 0.5)]}
+
+
+def defaults(split: Split) -> None:
+    header("model", "NDCG@20", "NDCG@100", "± s.e.", "Recall@20", "gcvqae train", "peak memory")
+    for model in ("hybrid", "gcvqae", "sparse-ease", "popular"):
+        _trained_row(split, model)
+
+
+def baselines(split: Split) -> None:
+    header("model", "NDCG@20", "NDCG@100", "± s.e.", "Recall@20", "gcvqae train", "peak memory")
+    for model in BASELINES.split():
+        _trained_row(split, model)
+
+
+def _trained_row(split: Split, model: str) -> None:
+    path, seconds, peak = split.trained(model)
+    found = split.evaluate(gcvqae.load(path)).to_dict()
+    metrics = (found[name] for name in ("ndcg@20", "ndcg@100", "ndcg@100_se", "recall@20"))
+    row(model, *metrics, f"{seconds:.0f} s", f"{peak:.2f} GB")
+
+
+def peers(split: Split) -> None:
+    header("irspack", "settings", "NDCG@100", "fit")
+    runs = [("IALS", IALS[split.name])] + [
+        ("EDLAE", {"reg": reg, "dropout_p": p}) for reg, p in EDLAE.get(split.name, [])
+    ]
+    if split.name in SLIM:
+        runs.append(("SLIM", {"alpha": SLIM[split.name], "l1_ratio": 0.005}))
+    for name, settings in runs:
+        found = run_peer("irspack", split, name, **settings)
+        row(name, settings, found["ndcg@100"], f"{found['fit']:.1f} s")
+
+
+def parts(split: Split) -> None:
+    header("hybrid", "NDCG@100")
+    whole = gcvqae.load(split.model_file("hybrid"))
+    row("whole", split.evaluate(whole)["ndcg@100"])
+    for part in whole.model.parts:
+        row(f"{part.label} alone", split.evaluate(Recommender(part, whole.log, whole.report))["ndcg@100"])
+    for switch in ("copula=false", "quantise=false"):
+        row(switch, split.evaluate(gcvqae.load(split.model_file("hybrid", "--set", switch)))["ndcg@100"])
+
+
+def variety(split: Split) -> None:
+    header("variety", "NDCG@10", "coverage@10", "novelty@10")
+    model = gcvqae.load(split.model_file("hybrid"))
+    for amount in (0, 0.2, 0.4, 0.6, 0.8, 1):
+        found = model.evaluate(split.folder / "target.csv", split.folder / "history.csv", [10], amount)
+        row(str(amount), found["ndcg@10"], f"{found['coverage@10']:.1%}", f"{found['novelty@10']:.2f}")
+
+
+def update(split: Split) -> None:
+    """A random 5% of the training rows arrive late."""
+    header("model", "before", "updated", "retrained", "update", "retrain")
+    log = split.train
+    late = np.random.default_rng(0).random(len(log)) < 0.05
+    old, new = (
+        {"user_id": log.users.values.take(log.user_codes[rows]), "item_id": log.items.values.take(log.item_codes[rows])}
+        for rows in (~late, late)
+    )
+    for name in ("hybrid", "gcvqae"):
+        before = gcvqae.train(pa.table(old), name)
+        updated, seconds = timed(gcvqae.update, before, pa.table(new))
+        retrained = gcvqae.load(split.model_file(name))
+        scores = (split.evaluate(model)["ndcg@100"] for model in (before, updated, retrained))
+        row(name, *scores, f"{seconds:.1f} s", f"{retrained.report.seconds:.1f} s")

@@ -1,0 +1,154 @@
+"""What the benchmarks share: splits, the peers' environments, and measured processes."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array, save_npz
+
+import gcvqae
+from gcvqae.data.matrix import row_lengths, take_rows
+from gcvqae.data.merging import under_items
+from gcvqae.evaluation.metrics import find_hits, user_metrics
+from gcvqae.experiments.splitting import split_log
+from gcvqae.tables import write_tables
+
+HERE = Path(__file__).parent
+SCRATCH = tempfile.TemporaryDirectory()
+WORK = Path(SCRATCH.name)
+REQUIREMENTS = {
+    "implicit": ["implicit==0.7.3", "fastapi", "uvicorn[standard]"],
+    "irspack": ["irspack==0.5.2"],
+    "recbole": ["recbole==1.2.1", "numpy<2", "pandas<3", "setuptools<80"],
+}
+
+
+@cache
+def peer_python(peer: str) -> Path:
+    """Each peer has an environment of its own, installed from PyPI on first use."""
+    folder = HERE.parent / ".peers" / peer
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        constraints = HERE.parent / "constraints.txt"
+        subprocess.run([folder / "bin/pip", "install", "-q", "-c", constraints, *REQUIREMENTS[peer]], check=True)
+        (folder / "installed").touch()
+    return folder / "bin/python"
+
+
+def measured(*command: Any) -> tuple[str, float, float]:
+    """A process's output, its seconds and its peak gigabytes. A small go-between keeps our own memory out of it."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, HERE / "peak.py", *map(str, command)], capture_output=True, text=True, cwd=WORK
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    output, _, peak = done.stdout.rpartition("peak=")
+    return output, time.perf_counter() - started, float(peak)
+
+
+def run_peer(peer: str, split: "Split", job: str, **settings: Any) -> dict[str, float]:
+    """Its timings, and the NDCG@100 of its lists if it made any."""
+    (lists := split.arrays / "lists.npy").unlink(missing_ok=True)
+    script = HERE / "peers" / f"run_{peer}.py"
+    figures = json.loads(
+        measured(peer_python(peer), script, split.arrays, job, json.dumps(settings))[0].rpartition("figures=")[2]
+    )
+    return figures | ({"ndcg@100": split.ndcg(np.load(lists))} if lists.exists() else {})
+
+
+@dataclass
+class Split:
+    """A folder of train.csv, history.csv and target.csv."""
+
+    name: str
+    folder: Path
+    models: Path
+
+    @classmethod
+    def find(cls, data: Path, name: str, models: Path) -> "Split":
+        """DATA/NAME holds a ready split, or the publisher's files, of which a fifth of the users are held out."""
+        if (data / name / "target.csv").exists():
+            return cls(name, (data / name).resolve(), models)
+        if not (folder := WORK / name).exists():
+            if name == "amazon-beauty":
+                log = gcvqae.read(data / name / "Beauty.txt")
+            else:
+                log = gcvqae.load_public(name, data, **({"min_rating": 4} if name == "ml-1m" else {}))
+            held = split_log(log, "users", seed=0)
+            folder.mkdir()
+            parts = {"train": held.train, "history": held.queries.histories, "target": held.targets}
+            for part, matrix in parts.items():
+                rows, items = matrix.nonzero()
+                users = log.users.values.take(rows if part == "train" else held.users[rows])
+                write_tables(
+                    [pa.table({"user_id": users, "item_id": log.items.values.take(items)})], folder / f"{part}.csv"
+                )
+        return cls(name, folder, models)
+
+    @cached_property
+    def train(self) -> gcvqae.Log:
+        return gcvqae.read(self.folder / "train.csv")
+
+    @cached_property
+    def test(self) -> tuple[csr_array, csr_array]:
+        history, target = (
+            under_items(gcvqae.read(self.folder / f"{p}.csv"), self.train.items) for p in ("history", "target")
+        )
+        return take_rows(history.liked, history.users.find(target.users)), target.liked
+
+    @cached_property
+    def arrays(self) -> Path:
+        """The same data for the peers, which take matrices."""
+        folder = Path(tempfile.mkdtemp(dir=WORK))
+        save_npz(folder / "train.npz", self.train.liked, compressed=False)
+        save_npz(folder / "history.npz", self.test[0], compressed=False)
+        return folder
+
+    def ndcg(self, lists: np.ndarray) -> float:
+        targets = self.test[1]
+        return float(user_metrics(find_hits(lists, targets), row_lengths(targets), 100)["ndcg@100"].mean())
+
+    def evaluate(self, model: gcvqae.Recommender) -> Any:
+        return model.evaluate(self.folder / "target.csv", self.folder / "history.csv")
+
+    def history_codes(self, count: int) -> list[list[int]]:
+        return [items.tolist() for items in np.split(self.test[0].indices, self.test[0].indptr[1:-1])[:count]]
+
+    def _path(self, model: str, *words: str) -> Path:
+        return self.models / f"{'_'.join([self.name, model, *words])}.gcvqae"
+
+    def trained(self, model: str, *words: str) -> tuple[Path, float, float]:
+        """The file that `gcvqae train` writes, its seconds and its peak gigabytes."""
+        path, log = self._path(model, *words), self.folder / "train.csv"
+        return path, *measured(sys.executable, "-m", "gcvqae", "train", log, "-o", path, "--model", model, *words)[1:]
+
+    def model_file(self, model: str, *words: str) -> Path:
+        """The same file, trained only if no earlier job has."""
+        return path if (path := self._path(model, *words)).exists() else self.trained(model, *words)[0]
+
+
+def timed(action: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return action(*arguments, **keywords), time.perf_counter() - started
+
+
+def row(*cells: Any) -> None:
+    """One line of a Markdown table."""
+    shown = (f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(shown) + " |", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))

@@ -1,0 +1,69 @@
+"""Our time and a peer's for the same job, one after the other."""
+
+import numpy as np
+from accuracy import IALS, SLIM
+from harness import Split, header, row, run_peer, timed
+
+import gcvqae
+from gcvqae.models import options_for
+
+ALS = {
+    "ml-1m": {"factors": 64, "regularization": 50, "alpha": 5},
+    "gowalla": {"factors": 256, "regularization": 100, "alpha": 30},
+}
+WMF_SWEEPS = 10
+_VAE = {"latent_dimension": 400, "train_batch_size": 500}  # RecBole counts the means and the variances
+_PAIRS = {"train_batch_size": 8192}
+# RecBole's model and settings, and ours at the same size.
+EPOCHS = {
+    "MultiVAE": (_VAE, {"mult-vae": {"batch_size": 500}, "gcvqae-paper": {"batch_size": 500}, "gcvqae": {}}),
+    "CDAE": ({"embedding_size": 200, "train_batch_size": 500}, {"cdae": {"batch_size": 500}}),
+    "NeuMF": (
+        _PAIRS | {"mlp_embedding_size": 128, "train_neg_sample_args": {"distribution": "uniform", "sample_num": 4}},
+        {"neumf": {}},
+    ),
+    "NGCF": (_PAIRS, {"ngcf": {"batch_size": 8192}}),
+}
+
+
+def _fit(split: Split, model: str, epochs: int, **options: object) -> tuple[gcvqae.Recommender, float]:
+    gcvqae.train(gcvqae.sample_shop(100), options_for(model, options), epochs=1)  # loads the kernels
+    return timed(gcvqae.train, split.train, options_for(model, options), epochs=epochs)
+
+
+def fits(split: Split) -> None:
+    header("fit", "NDCG@100", "seconds")
+    found = {"implicit ALS": run_peer("implicit", split, "fit", **ALS[split.name])}
+    found["irspack iALS"] = run_peer("irspack", split, "IALS", **IALS[split.name])
+    if split.name == "ml-1m":
+        found["irspack SLIM"] = run_peer("irspack", split, "SLIM", alpha=SLIM[split.name], l1_ratio=0.005)
+    for name, figures in found.items():
+        row(name, figures["ndcg@100"], f"{figures['fit']:.2f}")
+    for name, count in (("wmf", WMF_SWEEPS), ("slim", 1), ("sparse-ease", 1)):
+        model, seconds = _fit(split, name, count)
+        row(name, split.evaluate(model)["ndcg@100"], f"{seconds:.2f}")
+    path, seconds, peak = split.trained("hybrid")
+    row(f"`gcvqae train`, all of it ({peak:.2f} GB)", split.evaluate(gcvqae.load(path))["ndcg@100"], f"{seconds:.2f}")
+
+
+def epochs(split: Split) -> None:
+    header("one epoch", "ours", "RecBole's model", "its time", "ratio")
+    for theirs, (settings, ours) in list(EPOCHS.items())[: 1 if split.name == "gowalla" else None]:
+        peer = run_peer("recbole", split, theirs, **settings)["epoch"]
+        for name, options in ours.items():
+            records = _fit(split, name, 5 if name == "gcvqae" else 1, **options)[0].report.epochs
+            seconds = np.median([record["epoch_seconds"] for record in records])
+            row(name, f"{seconds:.2f} s", theirs, f"{peer:.2f} s", f"{peer / seconds:.1f}x")
+
+
+def queries(split: Split) -> None:
+    header("model", "top 10 for one history, median", "top 100 for every user")
+    if not (split.arrays / "als.npz").exists():
+        run_peer("implicit", split, "fit", **ALS[split.name])
+    peer = run_peer("implicit", split, "query")
+    row("implicit ALS", f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.1f} s")
+    histories = [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(500)]
+    for name in ("hybrid", "gcvqae"):
+        model = gcvqae.load(split.model_file(name))
+        latency = np.median([timed(model.recommend, history=items)[1] for items in histories])
+        row(name, f"{1000 * latency:.2f} ms", f"{timed(model.recommend, all_users=True, k=100)[1]:.1f} s")

@@ -1,0 +1,238 @@
+"""Against a real server process on loopback."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from logs import planted_pairs, table
+from prometheus_client.parser import text_string_to_metric_families
+
+import gcvqae
+from gcvqae.serving import batching, gate, schemas
+
+TAG = "<img src=x onerror=alert(1)>"
+
+
+@contextmanager
+def serving(path, **environment):
+    log = path.with_suffix(".log")
+    command = [sys.executable, "-m", "gcvqae", "serve", path, "--port", "0"]
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | environment) as process,
+    ):
+        try:
+            wait_until(lambda: "http://" in log.read_text() or process.poll() is not None)
+            url = "http://" + log.read_text().split("http://")[1].split()[0]
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                yield SimpleNamespace(
+                    url=url, process=process, log=log, client=client, get=client.get, post=client.post
+                )
+        finally:
+            process.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=30)
+
+
+def post_head(length):
+    head = "POST /recommendations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    return f"{head}Content-Length: {length}\r\n\r\n".encode()
+
+
+def metric(server, name):
+    families = text_string_to_metric_families(server.get("/metrics").text)
+    return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    pairs = [*planted_pairs(), ("a/b ?", "c0-1"), ("a/b ?", "x/y"), ("7", "c1-1")]
+    model = gcvqae.train(table(pairs, title=[f"Title {item} {TAG}" for _, item in pairs]))
+    model.path = tmp_path_factory.mktemp("served") / "m.gcvqae"
+    model.save(model.path)
+    return model
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model.path) as server:
+        yield server
+
+
+def ids(reply):
+    return [
+        item["item_id"] for item in (reply if isinstance(reply, dict) else reply.raise_for_status().json())["items"]
+    ]
+
+
+def test_lists_equal_the_python_api(server, model):
+    assert ids(server.get("/users/u1/recommendations?k=7")) == model.recommend("u1", k=7)["item_id"]
+    assert ids(server.get("/users/a%2Fb%20%3F/recommendations")) == model.recommend("a/b ?")["item_id"]
+    assert ids(server.get("/users/7.0/recommendations")) == model.recommend(7)["item_id"]
+    assert ids(server.get("/items/x%2Fy/similar?k=3")) == model.similar_items("x/y", 3)["item_id"]
+    filtered = server.get("/users/u1/recommendations?allow=c0-1&allow=c0-2&deny=c0-2&include_seen=true")
+    assert ids(filtered) == ["c0-1"]
+    reply = server.post("/recommendations", json={"user_id": "u1", "history": ["c2-2", "c2-3"], "k": 4, "variety": 0.3})
+    expected = model.recommend("u1", history=["c2-2", "c2-3"], k=4, variety=0.3)
+    assert reply.json()["items"] == [
+        {key: row[key] for key in ("item_id", "score", "rank", "title")} for row in expected
+    ]
+    assert reply.json()["model_version"] == reply.headers["x-model-version"] == model.checksum[:12]
+
+
+def test_a_batch_equals_single_requests(server):
+    wanted = [
+        {"user_id": "u1", "k": 2}, {"history": ["c3-1"]}, {"user_id": "nobody"}, {"user_id": "u1", "k": 5}, {},
+        {"user_id": 7}, {"history": ["c3-1"], "allow": []}, {"user_id": "u2", "history": ["c0-0"], "deny": ["c2-1"]},
+    ]  # fmt: skip
+    lists = server.post("/recommendations/batch", json={"requests": wanted}).json()["lists"]
+    assert list(map(ids, lists)) == [ids(server.post("/recommendations", json=body)) for body in wanted]
+    assert [found["personal"] for found in lists] == [True, True, False, True, False, True, False, True]
+
+
+def test_explanations(server, model):
+    first = server.get("/users/u1/recommendations?explain=true").json()["items"][0]
+    expected = model.explain(first["item_id"], user="u1")["because_of"]
+    assert [reason["item_id"] for reason in first["reasons"]] == expected[:3] != []
+    reasons = server.post("/explanations", json={"user_id": "u1", "item_id": first["item_id"]}).json()["reasons"]
+    assert [reason["item_id"] for reason in reasons] == expected
+
+
+def test_concurrent_requests_are_scored_together(server, model):
+    before = metric(server, "gcvqae_batch_size_count")
+    with ThreadPoolExecutor(32) as pool:
+        replies = list(pool.map(lambda user: server.get(f"/users/u{user}/recommendations?k=1"), range(128)))
+    assert [ids(reply)[0][:2] for reply in replies] == [f"c{user % 4}" for user in range(128)]
+    assert metric(server, "gcvqae_batch_size_count") - before < 128
+
+
+def test_limits_and_bad_requests(server):
+    for path, body in (
+        ("/recommendations", {"k": schemas.MAX_K + 1}),
+        ("/recommendations", {"history": ["a"] * (schemas.MAX_HISTORY + 1)}),
+        ("/recommendations", {"histroy": ["a"]}),
+        ("/recommendations/batch", {"requests": [{}] * (schemas.MAX_BATCH + 1)}),
+    ):
+        assert server.post(path, json=body).status_code == 422
+    as_json = {"content-type": "application/json"}
+    for content in (b"{", b'{"variety": NaN}', b'{"user_id": "\\ud800"}', b"[" * 10**5, b"\xff"):
+        assert server.post("/recommendations", content=content, headers=as_json).status_code in (400, 422)
+    with connect(server) as connection:
+        connection.sendall(post_head(schemas.MAX_BODY_BYTES + 1))
+        assert b" 413 " in connection.recv(100)
+    assert server.post("/recommendations", content=iter([b" " * 2**20] * 5), headers=as_json).status_code == 413
+    assert server.get("/items/nothing/similar").status_code == 404
+    assert server.get("/health", headers={"host": "rebound.example"}).status_code == 403
+
+
+def test_overload_gets_503_and_passes(server):
+    with ExitStack() as stalled:
+        for _ in range(gate.MAX_IN_FLIGHT):
+            stalled.enter_context(connect(server)).sendall(post_head(2))
+        wait_until(lambda: server.get("/users/u1/recommendations").status_code == 503)
+        assert server.get("/health").status_code == 200
+    wait_until(lambda: server.get("/users/u1/recommendations").status_code == 200)
+
+
+def test_the_queue_of_lists_is_bounded(model):
+    async def flood():
+        batcher, batch = batching.Batcher(lambda size: None), [schemas.ListRequest()] * schemas.MAX_BATCH
+        return await asyncio.gather(*(batcher.lists(model, batch) for _ in range(5)), return_exceptions=True)
+
+    assert [type(reply) for reply in asyncio.run(flood())] == [list] * 4 + [batching.OverloadedError]
+
+
+def test_logs_and_metrics_hold_no_ids(server):
+    server.get("/users/secret-user/recommendations?k=0")
+    server.get("/secret-user")
+    server.post("/recommendations", json={"user_id": "secret-user", "history": ["secret-item"]})
+    assert "secret" not in server.get("/metrics").text + server.log.read_text()
+    assert metric(server, "gcvqae_requests_total") >= 3
+
+
+def test_schemathesis(server, tmp_path):
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+    done = subprocess.run([*command, "--max-examples=25", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:]
+    assert "Tested: 8" in done.stdout
+
+
+def test_the_page_in_a_browser(server, model, page):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(server.url)
+    page.wait_for_selector("#kind:text('Popular')")
+    page.fill("#search", "title c2-3 ")
+    page.click("#matches li:only-child button")
+    page.wait_for_selector("#recommended small")
+    shown = page.locator("#recommended button").all_inner_texts()
+    assert [text.splitlines()[0] for text in shown] == model.recommend(history=["c2-3"], k=8)["title"]
+    assert f"because of Title c2-3 {TAG}" in shown[0] and page.locator("img").count() == 0
+    page.click("#history button")
+    page.wait_for_selector("#kind:text('Popular')")
+    assert all(url.startswith(server.url) for url in requests)
+
+
+def test_the_model_is_swapped_under_load_and_a_damaged_file_is_not(model, tmp_path):
+    path, other = Path(shutil.copy(model.path, tmp_path)), gcvqae.train(table([("u1", "a"), ("u2", "b")]), "popular")
+    with serving(path) as server, ThreadPoolExecutor(3) as pool:
+        stop = threading.Event()
+
+        def load():
+            replies = set()
+            while not stop.is_set():
+                reply = server.get("/users/u1/recommendations?k=1")
+                replies.add((reply.headers["x-model-version"], *ids(reply)))
+            return replies
+
+        clients = [pool.submit(load) for _ in range(3)]
+        try:
+            path.write_bytes(path.read_bytes()[:-9])
+            wait_until(lambda: server.get("/health").json()["reload_error"])
+            assert server.get("/health").json()["model_version"] == model.checksum[:12]
+            other.save(path)
+            wait_until(lambda: server.get("/health").json()["model"] == "popular")
+            time.sleep(0.3)
+        finally:
+            stop.set()
+        seen = set.union(*(client.result() for client in clients))
+        assert seen == {(model.checksum[:12], *model.recommend("u1", k=1)["item_id"]), (other.checksum[:12], "b")}
+        assert server.get("/health").json()["reload_error"] is None and "Keeping model" in server.log.read_text()
+
+
+def test_a_key_guards_the_data_and_sigterm_finishes_requests(model, tmp_path):
+    with serving(Path(shutil.copy(model.path, tmp_path)), GCVQAE_API_KEY="open sesame") as server:
+        for path in ("/users/u1/recommendations", "/items", "/metrics"):
+            keys = {}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer open sesame"}
+            assert [server.get(path, headers=key).status_code for key in keys] == [401, 401, 200]
+        with connect(server) as connection:
+            body = json.dumps({"user_id": "u1"}).encode()
+            connection.sendall(post_head(len(body))[:-2] + b"X-API-Key: open sesame\r\n\r\n" + body[:3])
+            assert server.get("/health").status_code == 200
+            server.process.send_signal(signal.SIGTERM)
+            wait_until(lambda: "Waiting for connections" in server.log.read_text())
+            connection.sendall(body[3:])
+            assert b" 200 " in connection.recv(100)
+        assert server.process.wait(30) == 0
