@@ -85,8 +85,14 @@ def test_nearest_codes(group_size):
     assert_close(found.square(), distances.amin(1).square(), atol=1e-5, rtol=0)
 
 
+@pytest.fixture(params=[7, 100], ids=["many blocks", "one block"])
+def blocks(request, monkeypatch):
+    monkeypatch.setattr(softmax, "_BLOCK_KEYS", request.param)
+    monkeypatch.setattr(softmax, "_LINE", 4)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
-def test_log_partition_and_its_gradients(monkeypatch, dtype, tolerance):
+def test_log_partition_and_its_gradients(monkeypatch, blocks, dtype, tolerance):
     monkeypatch.setattr(softmax, "training_dtype", lambda device: dtype)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (30, 4), (30,))]
     masked, weights = torch.rand(6, 30) < 0.3, torch.rand(6)
@@ -112,7 +118,7 @@ def test_top_k_with_ties_and_excluded_entries(width, k):
         assert found == expected + [top_k.NO_ITEM] * (min(k, width) - len(expected))
 
 
-def test_multinomial_loss_and_its_gradients(monkeypatch):
+def test_multinomial_loss_and_its_gradients(monkeypatch, blocks):
     monkeypatch.setattr(softmax, "training_dtype", lambda device: torch.float32)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (30, 4), (30,))]
     targets, full = rows_and_dense(6, 30)

@@ -1,5 +1,6 @@
 """Large dense buffers and matrix products."""
 
+import math
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -17,10 +18,17 @@ _spare: deque[np.ndarray] = deque(maxlen=4)
 _FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
 
 
+def _aligned(size: int) -> np.ndarray:
+    """Starts on a cache line. Off one, a matrix product takes a third longer."""
+    buffer = np.empty(size + 16, np.float32)
+    start = -buffer.__array_interface__["data"][0] % 64 // 4
+    return buffer[start : start + size]
+
+
 def large_empty(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Uninitialised float32. NumPy asks for huge pages, which makes first touch and random access much cheaper."""
     if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape, np.float32))
+        return torch.from_numpy(_aligned(math.prod(shape)).reshape(shape))
     return torch.empty(shape, device=device, dtype=torch.float32)
 
 
@@ -41,7 +49,7 @@ def _spare_buffer(size: int) -> np.ndarray:
             if size <= len(buffer := _spare.popleft()) <= 1.2 * size:
                 return buffer
             _spare.append(buffer)
-    return np.empty(int(1.05 * size), np.float32)
+    return _aligned(int(1.05 * size))
 
 
 def release_scratch() -> None:
@@ -58,9 +66,8 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right as float32, whatever precision the factors are in."""
-    result = scratch((left.shape[0], right.shape[1]), left.device)
+def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """result = left @ right, whatever precision the factors are in."""
     return torch.mm(left, right, out=result) if left.dtype == result.dtype else result.copy_(left @ right)
 
 
@@ -70,7 +77,7 @@ def all_dots(queries: Tensor, table: Tensor, bias: Tensor | None = None) -> Tens
     if not compiled_for(table):
         return torch.nn.functional.linear(queries, table, bias)
     if len(queries) > _FEW_QUERIES:
-        result = product(queries, table.T)
+        result = multiply_into(scratch((len(queries), len(table)), table.device), queries, table.T)
     else:
         result = torch.empty(len(queries), len(table))
         arrays = queries.contiguous().numpy(), table.contiguous().numpy(), result.numpy()

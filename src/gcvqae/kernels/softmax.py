@@ -1,53 +1,85 @@
-"""The normaliser of a softmax over many keys, with one buffer for logits, probabilities and their gradient."""
+"""A softmax over many keys, a block of keys at a time. One buffer holds the logits, then their gradient."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gcvqae.kernels.dense import product, training_dtype
-from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.dense import multiply_into, scratch, training_dtype
+from gcvqae.kernels.sparse import SparseRows, sorted_order
+from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
 
 _MASKED = -1e4  # finite, so that a row with every key masked has no NaN
+_BLOCK_KEYS = 2048  # a block stays in cache from its matrix product to its sums
+_LINE = 16  # floats in a cache line, on which each row of a block should start
+Cells = tuple[Tensor, Tensor]
 
 
-def log_partition(queries: Tensor, keys: Tensor, bias: Tensor, masked: tuple[Tensor, Tensor]) -> Tensor:
+def log_partition(queries: Tensor, keys: Tensor, bias: Tensor, masked: Cells) -> Tensor:
     """logsumexp(queries @ keys' + bias) by rows, leaving out the `masked` (row, key) cells."""
     return _Softmax.apply(queries, keys, bias, masked, None)
 
 
 def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: SparseRows) -> Tensor:
     """Minus the sum of each row's targets' log-probabilities under softmax(queries @ keys' + bias)."""
-    return targets.lengths * _Softmax.apply(queries, keys, bias, None, targets)
+    return _Softmax.apply(queries, keys, bias, (targets.rows, targets.columns), targets.lengths)
+
+
+def _blocks(keys: Tensor, cells: Cells) -> list[tuple[int, int, Cells]]:
+    """Spans of keys, each with its own cells."""
+    if len(keys) <= _BLOCK_KEYS or not keys.is_cpu:
+        return [(0, len(keys), cells)]
+    threads, order = thread_count(), sorted_order(cells[1])
+    lines = spans(-(-len(keys) // _LINE), threads * -(-len(keys) // (_BLOCK_KEYS * threads)))
+    blocks = [(first * _LINE, min(last * _LINE, len(keys))) for first, last in lines]
+    rows, columns = cells[0][order], cells[1][order]
+    ends = torch.searchsorted(columns, torch.tensor([last for _, last in blocks[:-1]], dtype=columns.dtype)).tolist()
+    parts = zip(blocks, rows.tensor_split(ends), columns.tensor_split(ends), strict=True)
+    return [(first, last, (its_rows, its_columns - first)) for (first, last), its_rows, its_columns in parts]
 
 
 class _Softmax(torch.autograd.Function):
-    """Each row's logsumexp, less the mean logit of its targets."""
+    """The cells are masked, or, if `n_targets` counts them by rows, they are the targets."""
 
     @staticmethod
-    def forward(
-        ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, masked: tuple[Tensor, Tensor] | None,
-        targets: SparseRows | None,
-    ) -> Tensor:  # fmt: skip
-        dtype = training_dtype(queries.device)
-        queries, keys = queries.to(dtype), keys.to(dtype)
-        logits = product(queries, keys.T).add_(bias)
-        if masked is not None:
-            logits[masked] = _MASKED
-        result = logits.amax(1)
-        if targets is not None:
-            cells, shares = (targets.rows, targets.columns), 1 / targets.lengths[targets.rows]
-            result -= targets.row_sums(logits[cells] * shares)
-        slopes = torch.softmax(logits, 1, out=logits)
-        result -= slopes.amax(1).log()
-        if targets is not None:
-            slopes[cells] -= shares
-        ctx.save_for_backward(queries, keys, slopes.to(dtype))
-        return result
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor | None) -> Tensor:
+        dtype, n_rows = training_dtype(queries.device), len(queries)
+        queries, keys, bias = queries.detach().to(dtype), keys.detach().to(dtype), bias.detach()
+        buffer, blocks = scratch((len(keys), n_rows), keys.device), _blocks(keys, cells)
+
+        def exponentiate(block: tuple[int, int, Cells]) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+            first, last, own = block
+            logits = multiply_into(buffer[first:last].view(n_rows, -1), queries, keys[first:last].T)
+            logits += bias[first:last]
+            if n_targets is None:
+                logits[own], liked = _MASKED, None
+            else:
+                liked = logits.new_zeros(n_rows).index_add_(0, own[0], logits[own])
+            peak = logits.amax(1, keepdim=True)
+            return logits.sub_(peak).exp_(), peak, logits.sum(1, keepdim=True).log_().add_(peak), liked
+
+        with pool_only():
+            powers, peaks, totals, liked = zip(*parallel_map(exponentiate, blocks), strict=True)
+        total = totals[0] if len(totals) == 1 else torch.cat(totals, 1).logsumexp(1, keepdim=True)
+        ctx.parts = queries, keys, list(zip(blocks, powers, peaks, strict=True)), total.clone(), n_targets
+        return total[:, 0] if n_targets is None else n_targets * total[:, 0] - sum(liked)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        queries, keys, slopes = ctx.saved_tensors
-        by_row = gradient[:, None].to(queries.dtype)
-        to_bias = product(by_row.T, slopes)[0] if ctx.needs_input_grad[2] else None
-        return product(slopes, keys) * gradient[:, None], product(slopes.T, queries * by_row), to_bias, None, None
+        queries, keys, blocks, total, n_targets = ctx.parts
+        del ctx.parts  # the buffer is about to be overwritten, so a second backward pass must fail
+        scale = (gradient if n_targets is None else gradient * n_targets)[:, None]
+        to_keys = scratch(keys.shape, keys.device)
+
+        def differentiate(block: tuple[tuple[int, int, Cells], Tensor, Tensor]) -> tuple[Tensor, Tensor | None]:
+            (first, last, own), powers, peak = block
+            slopes = powers.mul_((peak - total).exp_().mul_(scale))
+            if n_targets is not None:
+                slopes[own] -= gradient[own[0]]
+            to_bias, slopes = slopes.sum(0) if ctx.needs_input_grad[2] else None, slopes.to(keys.dtype)
+            multiply_into(to_keys[first:last], slopes.T, queries)
+            return (slopes @ keys[first:last]).float(), to_bias
+
+        with pool_only():
+            to_queries, to_bias = zip(*parallel_map(differentiate, blocks), strict=True)
+        return sum(to_queries[1:], to_queries[0]), to_keys, None if to_bias[0] is None else torch.cat(to_bias), None, None

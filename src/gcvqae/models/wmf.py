@@ -17,7 +17,7 @@ from gcvqae.nn.layers import Table
 from gcvqae.options import Search, given, option
 from gcvqae.training.loop import Epoch, Schedule
 
-_TRAINING_STEPS = 2  # of conjugate gradients in each half sweep, from the last sweep's answer
+_TRAINING_STEPS = 3  # of conjugate gradients in each half sweep, from the last sweep's answer
 _SCORING_STEPS = 12
 
 
