@@ -28,7 +28,7 @@ class ItemLikeness:
     reads_recency = False
 
     def __init__(self, scorer: WithFallback) -> None:
-        self.scorer, self.device = scorer, scorer.device
+        self.scorer, self.device, self.fits_to_score = scorer, scorer.device, scorer.fits_to_score
         vectors = scorer.model.item_vectors()
         self.vectors = None if vectors is None else normalize(vectors.detach())
 

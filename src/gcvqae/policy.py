@@ -16,7 +16,8 @@ class WithFallback:
     """Popularity for an empty history, and the last places for items that nobody has liked."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.device, self.reads_recency = model, model.device, model.reads_recency
+        self.model, self.device = model, model.device
+        self.reads_recency, self.fits_to_score = model.reads_recency, model.fits_to_score
         self.unliked = (model.item_counts == 0).nonzero().squeeze(1)
 
     def score(self, histories: SparseRows) -> Tensor:

@@ -9,9 +9,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from gcvqae.data.matrix import entry_rows
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
-from gcvqae.kernels.top_k import NO_ITEM, top_k
+from gcvqae.kernels.top_k import top_k
 
 _BLOCK_ROWS = 192
 _BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**28}
@@ -20,6 +21,7 @@ _BLOCKS_PER_THREAD = 16
 
 class Scorer(Protocol):
     reads_recency: bool
+    fits_to_score: bool
 
     @property
     def device(self) -> torch.device: ...
@@ -51,7 +53,7 @@ class Queries:
 
 
 class Lists(NamedTuple):
-    """Rows x k, best first. NO_ITEM ends a short list."""
+    """Rows x k, best first. NO_ITEM ends a short list, and its score means nothing."""
 
     items: np.ndarray
     scores: np.ndarray
@@ -62,15 +64,15 @@ def best_of(scores: Tensor, queries: Queries, k: int) -> Lists:
     if queries.allowed is not None:
         scores.index_fill_(1, torch.from_numpy(np.flatnonzero(~queries.allowed)).to(scores.device), -torch.inf)
     if queries.excluded is not None:
-        excluded = SparseRows.of(queries.excluded, scores.device)
-        scores[excluded.rows, excluded.columns] = -torch.inf
+        excluded = queries.excluded
+        cells = entry_rows(excluded) * np.int64(scores.shape[1]) + excluded.indices
+        scores.view(-1).index_fill_(0, torch.from_numpy(cells).to(scores.device), -torch.inf)
     if queries.only is not None:
         only = SparseRows.of(queries.only, scores.device)
         kept = scores[only.rows, only.columns]
         scores.fill_(-torch.inf)[only.rows, only.columns] = kept
     items = top_k(scores, k)
-    found = scores.gather(1, items.clamp(min=0)).masked_fill_(items == NO_ITEM, -torch.inf)
-    return Lists(items.cpu().numpy(), found.cpu().numpy())
+    return Lists(items.cpu().numpy(), scores.gather(1, items.clamp(min=0)).cpu().numpy())
 
 
 def score_block(scorer: Scorer, queries: Queries) -> Tensor:
@@ -93,7 +95,8 @@ def block_spans(n_rows: int, n_items: int, device: torch.device) -> list[tuple[i
 def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
     def rank_block(span: tuple[int, int]) -> Lists:
         block = queries if span == (0, len(queries)) else queries.rows(slice(*span))
-        return best_of(score_block(scorer, block), block, k)
+        with torch.inference_mode(not scorer.fits_to_score):  # it saves a fifth of a small operation's time
+            return best_of(score_block(scorer, block), block, k)
 
     if not len(queries):
         shape = 0, min(k, queries.histories.shape[1])

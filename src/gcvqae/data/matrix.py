@@ -49,7 +49,7 @@ def take_rows(matrix: csr_array, rows: np.ndarray) -> csr_array:
 
 def matrix_of_rows(rows: list[np.ndarray], width: int) -> csr_array:
     """A binary matrix from each row's column numbers. Negative ones are left out."""
-    rows = [np.unique(row[row >= 0]) for row in rows]
+    rows = [np.array(sorted(set(row[row >= 0].tolist())), np.int32) for row in rows]
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     columns = np.concatenate([np.empty(0, np.int32), *rows])
     return csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))

@@ -63,6 +63,11 @@ class SparseRows:
         """The row of each entry."""
         return torch.repeat_interleave(self.lengths, output_size=len(self.columns))
 
+    @cached_property
+    def cells(self) -> Tensor:
+        """The place of each entry in the flattened dense matrix."""
+        return self.columns.add(self.rows, alpha=self.width)
+
     def check(self) -> None:
         """Kernels do not check bounds, so rows that come from a file pass this first."""
         parts = self.starts, self.columns, self.values

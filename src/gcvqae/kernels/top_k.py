@@ -21,9 +21,9 @@ def top_k(scores: Tensor, k: int) -> Tensor:
         return best.indices[:, :k].masked_fill(~(best.values[:, :k] >= _LOWEST), NO_ITEM)
     # The kth largest of some groups' maxima is a floor that few more than k entries reach.
     groups = min(width, max(4 * k, 256))
-    maxima = scores[:, : width - width % groups].unflatten(1, (-1, groups)).amax(1).numpy()
-    floors = np.fmax(np.partition(maxima, groups - k, axis=1)[:, groups - k], _LOWEST)
     values, room = scores.contiguous().numpy(), 2 * k + 8
+    maxima = values[:, : width - width % groups].reshape(n_rows, -1, groups).max(1)
+    floors = np.fmax(np.partition(maxima, groups - k, axis=1)[:, groups - k], _LOWEST)
     while True:
         keys = np.full((n_rows, room), _EMPTY_KEY)
         needed = _collect(values, values.view(np.int32), floors, k, keys)

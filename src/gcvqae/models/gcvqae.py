@@ -12,12 +12,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.data.matrix import column_lengths
+from gcvqae.evaluation.holdout import Holdout
 from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import spans, thread_count
 from gcvqae.models.base import Model, Options
+from gcvqae.nn.byte_table import ByteTable
 from gcvqae.nn.copula import copula_noise
-from gcvqae.nn.layers import Dense, Table
+from gcvqae.nn.layers import Dense
 from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.spectral import spectral_vectors
@@ -91,7 +93,7 @@ class GCVQAEModel(Model[GCVQAE]):
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
-        self.items = Table(n_items, options.width, rate=options.learning_rate, on_sphere=True)
+        self.items = ByteTable(n_items, options.width, rate=options.learning_rate, on_sphere=True)
         self.correlation = Dense(options.width, options.width) if options.copula else None
         self.quantiser = Quantiser(options.codes, options.group_size, decay=_CODE_DECAY) if options.quantise else None
 
@@ -103,7 +105,13 @@ class GCVQAEModel(Model[GCVQAE]):
         log, table = SparseRows.of(matrix, self.device), self.items.weight.data
         table.copy_(spectral_vectors(log, self.item_counts, table, given(self.options.spectral_rounds)))
 
+    def fit(self, matrix: csr_array, run: Run, epochs: int | None = None, validation: Holdout | None = None) -> Trace:
+        trace = super().fit(matrix, run, epochs, validation)
+        self.items.round()
+        return trace
+
     def settle(self) -> None:
+        self.items.forget_bytes()
         counts = self.item_counts.clamp(min=1)
         # An item that no one else likes says little about taste, and would let the network learn its user by heart.
         self.input_weights = (1 - 0.9 / counts) * counts ** -given(self.options.input_damping)
@@ -124,7 +132,7 @@ class GCVQAEModel(Model[GCVQAE]):
         return normalize(z) * ((histories.lengths > 0)[:, None] / given(self.options.temperature))
 
     def score(self, histories: SparseRows) -> Tensor:
-        return self.items.scores(self.query(histories), self.prior)
+        return self.items.biased_scores(self.query(histories), self.prior)
 
     def item_vectors(self) -> Tensor:
         return self.items.weight

@@ -30,6 +30,7 @@ from gcvqae.training.run import Run
 _DENSE_ITEMS = 5000
 _NETWORK_SHARE = 0.45  # of the fixed blend that picks candidates
 _FEATURES = 10
+_LAST = -1e4
 _RANKER, _BLEND = -1, -2  # the other choices are the parts, by their place
 
 
@@ -114,23 +115,25 @@ class HybridModel(Model[Hybrid]):
         return scores
 
     def describe(self, histories: SparseRows, blend: Tensor) -> tuple[Tensor, Tensor]:
-        """The best unseen items by `blend`, and their rows x features x candidates description."""
-        seen = histories.rows, histories.columns
-        kept, blend[seen] = blend[seen], blend.new_tensor(-torch.inf)
-        candidates = top_k(blend, self.options.candidates)
-        blend[seen] = kept
-        # A row with too few candidates repeats its best, and the callers pass over those places.
-        items = torch.where(candidates == NO_ITEM, candidates[:, :1].clamp(min=0), candidates)
+        """The best items by `blend`, and their rows x features x candidates description.
+
+        Seen items come last, so they are candidates only where there are too few others.
+        """
+        flat, seen = blend.view(-1), histories.cells
+        kept = flat.index_select(0, seen)
+        flat.index_fill_(0, seen, _LAST)
+        items = top_k(blend, self.options.candidates)
+        flat.index_copy_(0, seen, kept)
         count, total, squares = term_moments(histories, self.smooth.weights.rows, items).unbind(-1)
         sharp = term_moments(histories, self.sharp.weights.rows, items)[..., 1]
         dense = self.dense.score(histories).gather(1, items) if self.dense else total
-        linear = squash(torch.stack([total, sharp, dense, squares.sqrt()], 1))
-        mixed, lengths = blend.gather(1, items) * _NETWORK_SHARE, histories.lengths.clamp(min=1)
-        network = (mixed - linear[:, 0]) / _NETWORK_SHARE
-        taste = histories.row_sums(self.log_counts.index_select(0, histories.columns)) / lengths
-        of_user = [feature[:, None].expand_as(mixed) for feature in (lengths.log(), taste)]
-        others = [mixed - mixed[:, :1], network.log_softmax(1), count.log1p(), self.log_counts[items], *of_user]
-        return candidates, torch.cat([torch.stack(others, 1), linear], 1)
+        linear = squash(torch.stack([total, sharp, dense, squares.sqrt()], 1)).unbind(1)
+        blended, lengths = blend.gather(1, items), histories.lengths.clamp(min=1)[:, None]
+        network = blended.sub(linear[0], alpha=1 / _NETWORK_SHARE).log_softmax(1)
+        taste = histories.row_sums(self.log_counts.index_select(0, histories.columns))[:, None] / lengths
+        behind = (blended - blended[:, :1]).mul_(_NETWORK_SHARE)
+        features = behind, network, count.log1p(), self.log_counts.take(items), lengths.log(), taste, *linear
+        return items, torch.stack(torch.broadcast_tensors(*features), 1)
 
     def score(self, histories: SparseRows) -> Tensor:
         if not bool((histories.values == 1).all()):
@@ -146,18 +149,13 @@ class HybridModel(Model[Hybrid]):
 
     def reranked(self, histories: SparseRows, scores: Tensor) -> Tensor:
         """Candidates get log-probabilities. The other items follow in the blend's order, so any k or filter works."""
-        candidates, features = self.describe(histories, scores)
-        real, items = candidates != NO_ITEM, candidates.clamp(min=0)
-        ranked, blended = self.ranker(features).masked_fill_(~real, -1e4).log_softmax(1), scores.gather(1, items)
-        (low, high), (edge, top) = (_extent(values, real) for values in (ranked, blended))
-        # Seen items keep their place relative to the candidates, for callers who list them too.
-        seen = histories.rows, histories.columns
-        stretch = ((high - low) / (top - edge).clamp(min=1e-3)).clamp(0.1, 1)
-        seen_scores = low[seen[0]] + (scores[seen] - edge[seen[0]]) * stretch[seen[0]]
-        scores += (low - edge - 1e-3)[:, None]
-        scores[seen] = seen_scores
-        scores[real.nonzero()[:, 0], items[real]] = ranked[real]
-        return scores
+        items, features = self.describe(histories, scores)
+        ranked, blended = self.ranker(features).log_softmax(1), scores.gather(1, items)
+        shift = ranked.amin(1, keepdim=True) - blended.amin(1, keepdim=True)
+        # Seen items stand where they did against the best candidate, for callers who list them too.
+        lift = ranked[:, 0] - blended[:, 0] - shift[:, 0]
+        scores.add_(shift - 1e-3).view(-1).index_add_(0, histories.cells, lift.index_select(0, histories.rows))
+        return scores.scatter_(1, items, ranked)
 
     def fit(self, matrix: csr_array, run: Run, epochs: int | None = None, validation: Holdout | None = None) -> Trace:
         for regression in self.regressions:
@@ -177,18 +175,20 @@ class HybridModel(Model[Hybrid]):
 
         def describe(span: tuple[int, int]) -> tuple[Tensor, Tensor]:
             block = SparseRows.of(histories[slice(*span)], self.device)
-            return self.describe(block, self.blend(block).masked_fill_(self.item_counts == 0, -torch.inf))
+            items, features = self.describe(block, self.blend(block).masked_fill_(self.item_counts == 0, _LAST))
+            cells = items + self.n_items * torch.arange(len(block), device=self.device)[:, None]
+            unusable = torch.isin(cells, block.cells) | (self.item_counts[items] == 0)
+            return items.masked_fill(unusable, NO_ITEM), features
 
         with torch.no_grad():
             blocks = parallel_map(describe, block_spans(*histories.shape, self.device))
         candidates, features = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        features.clamp_(-100, 100)
         items = candidates.cpu().numpy()
         lessons = find_hits(items, validation.targets), 1 / ideal_gain(row_lengths(validation.targets), 100)
         hits, weights = (torch.from_numpy(array).float().to(self.device) for array in lessons)
         users = torch.from_numpy(validation.users).to(self.device)
-        ranked = cross_fit(self.ranker, features, hits, weights, users, run.random())
-        order = ranked.masked_fill(candidates == NO_ITEM, -torch.inf).argsort(descending=True, stable=True)
+        ranked = cross_fit(self.ranker, features, candidates != NO_ITEM, hits, weights, users, run.random())
+        order = ranked.argsort(descending=True, stable=True)
         found = {
             _RANKER: validation.judge(candidates.gather(1, order).cpu().numpy()),
             _BLEND: validation.judge(items),
@@ -229,8 +229,3 @@ class HybridModel(Model[Hybrid]):
     def forget_users(self) -> None:
         for part in self.parts:
             part.forget_users()
-
-
-def _extent(values: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-    """The least and greatest of each row's real places. The first place is real if any is."""
-    return torch.where(real, values, values[:, :1]).aminmax(dim=1)

@@ -36,7 +36,7 @@ class PairSampler:
 
     def __init__(self, matrix: csr_array, device: torch.device) -> None:
         self.fans = SparseRows.of(matrix.T.tocsr(), device)
-        self.cells = self.fans.rows * self.fans.width + self.fans.columns
+        self.cells = self.fans.cells
         self.catalogue = self.fans.filled_rows()
 
     def batches(self, batch_size: int, shards: int) -> list[list[int]]:
@@ -67,6 +67,7 @@ def ranking_loss(liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
 
 
 class PairwiseModel(Model[OptionsType], Generic[OptionsType]):
+    fits_to_score = True
     new_user_rate: float
     new_user_l2: float
     block_pairs = 2**13  # user-item pairs scored at once, to stay in cache
@@ -97,7 +98,7 @@ class PairwiseModel(Model[OptionsType], Generic[OptionsType]):
         if not len(histories.columns):
             return complete(start)
         own, random = start.clone().requires_grad_(), torch.Generator().manual_seed(0)
-        adam, cells = Adam([own], self.new_user_rate), histories.rows * self.n_items + histories.columns
+        adam, cells = Adam([own], self.new_user_rate), histories.cells
         lengths, rows = histories.lengths[:, None], torch.arange(len(histories), device=self.device)[:, None]
         draws = torch.arange(_NEW_USER_STEPS * _NEW_USER_LIKES, device=self.device) * _STRIDE
         for number, places in enumerate(draws.split(_NEW_USER_LIKES)):

@@ -51,6 +51,7 @@ class Trainable(nn.Module):
 
     label: str
     schedule = Schedule()
+    fits_to_score = False  # whether scoring takes gradients
     reads_recency = False  # if so, a history's values say how recent each like is; if not, they are ones
 
     @property

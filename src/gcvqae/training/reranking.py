@@ -15,16 +15,19 @@ _BATCH, _MOST_STEPS, _RATE = 64, 400, 0.03
 
 
 def cross_fit(
-    ranker: Ranker, features: Tensor, hits: Tensor, weights: Tensor, users: Tensor, random: torch.Generator
+    ranker: Ranker, features: Tensor, usable: Tensor, hits: Tensor, weights: Tensor, users: Tensor, random: torch.Generator
 ) -> Tensor:
     """Make `ranker` the mean of one member per fold of users. Returns each list's scores from outside its fold."""
     folds = users.unique(return_inverse=True)[1] % FOLDS
-    centre, spread = features.mean((0, 2)), features.std((0, 2), correction=0).clamp(min=0.1)
+    sample = features[:1000].mT[usable[:1000]]
+    centre, spread = sample.mean(0).nan_to_num(), sample.std(0, correction=0).nan_to_num().clamp(min=0.1)
+    closed = ~usable * -1e6
     scores = torch.empty_like(hits)
 
     def loss(member: Ranker, lessons: Tensor, size: int, step: Step) -> Tensor:
         rows = lessons[step.integers(len(lessons), size)]
-        return -((member(features.index_select(0, rows)).log_softmax(1) * hits[rows]).sum(1) * weights[rows]).mean()
+        logits = member(features.index_select(0, rows)) + closed[rows]
+        return -((logits.log_softmax(1) * hits[rows]).sum(1) * weights[rows]).mean()
 
     def fit_fold(task: tuple[int, torch.Generator]) -> Ranker:
         fold, source = task
@@ -41,4 +44,4 @@ def cross_fit(
         return member
 
     ranker.become_mean_of(parallel_map(fit_fold, list(enumerate(spawn(random, FOLDS)))))
-    return scores
+    return scores + closed
