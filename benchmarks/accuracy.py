@@ -57,6 +57,10 @@ def parts(split: Split) -> None:
     row("whole", split.evaluate(whole)["ndcg@100"])
     for part in whole.model.parts:
         row(f"{part.label} alone", split.evaluate(Recommender(part, whole.log, whole.report))["ndcg@100"])
+
+
+def switches(split: Split) -> None:
+    header("hybrid with", "NDCG@100")
     for switch in ("copula=false", "quantise=false"):
         row(switch, split.evaluate(gcvqae.load(split.model_file("hybrid", "--set", switch)))["ndcg@100"])
 

@@ -20,6 +20,7 @@ JOBS = {
     "accuracy": (accuracy.defaults, ALL),
     "peers": (accuracy.peers, ALL),
     "parts": (accuracy.parts, ALL),
+    "switches": (accuracy.switches, ALL),
     "baselines": (accuracy.baselines, "ml-1m"),
     "variety": (accuracy.variety, "ml-1m"),
     "update": (accuracy.update, "gowalla"),

@@ -37,7 +37,7 @@ def test_any_cut_or_changed_byte_is_refused(path):
     for place in places:
         for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
             path.write_bytes(damaged)
-            with pytest.raises(gcvqae.GcvqaeError, match="m.gcvqae"):
+            with pytest.raises(gcvqae.GcvqaeError, match=r"m\.gcvqae"):
                 gcvqae.load(path)
 
 

@@ -50,8 +50,12 @@ def _by_blocks(function: Callable[[SparseRows], Found], histories: csr_array, de
 
 
 def codes(model: Model, histories: csr_array) -> np.ndarray | None:
-    blocks = _by_blocks(lambda block: _compact(model.codes(block)), with_values(histories), model.device)
-    return None if blocks[0] is None else np.concatenate(blocks)
+    def compact(block: SparseRows) -> np.ndarray | None:
+        found = model.codes(block)
+        return None if found is None else found.cpu().numpy().astype(np.int16)
+
+    blocks = [block for block in _by_blocks(compact, with_values(histories), model.device) if block is not None]
+    return np.concatenate(blocks) if blocks else None
 
 
 def codebook_use(codes: np.ndarray) -> dict[str, float]:
@@ -60,16 +64,12 @@ def codebook_use(codes: np.ndarray) -> dict[str, float]:
     return {"codes_used": len(shares), "perplexity": round(float(np.exp(-shares @ np.log(shares))), 1)}
 
 
-def _compact(found: Tensor | None) -> np.ndarray | None:
-    return None if found is None else found.cpu().numpy().astype(np.int16)
-
-
 def similar_users(model: Model, histories: csr_array, users: np.ndarray, k: int) -> Lists:
     """By the cosine of the model's user vectors or, if it has none, of the histories themselves."""
 
     def cosines(wanted: SparseRows) -> Tensor:
         vectors = model.user_vectors(wanted)
-        columns = wanted.unit_rows().transposed() if vectors is None else None
+        columns = wanted.unit_rows().transposed()
 
         def against(block: SparseRows) -> Tensor:
             if vectors is not None and (others := model.user_vectors(block)) is not None:

@@ -101,7 +101,7 @@ def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
     if not len(queries):
         shape = 0, min(k, queries.histories.shape[1])
         return Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
-    blocks = block_spans(*queries.histories.shape, scorer.device)
+    blocks = block_spans(len(queries), queries.histories.shape[1], scorer.device)
     with pool_only():
         ranked = parallel_map(rank_block, blocks) if scorer.device.type == "cpu" else list(map(rank_block, blocks))
     return Lists(*map(np.concatenate, zip(*ranked, strict=True)))

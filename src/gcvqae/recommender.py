@@ -155,7 +155,7 @@ class Recommender:
         """The stored users most like each given one."""
         audience = self._directory.audience(users, strict=True)
         with limit_threads():
-            lists = insight.similar_users(self.model, self.log.liked, audience.users, _whole_number(k))
+            lists = insight.similar_users(self.model, self.log.liked, np.asarray(audience.users), _whole_number(k))
         return self._result(self._table({"similar_to": audience.ids}, "user_id", lists))
 
     def explain(self, item: Any, *, user: Any = None, history: Any = None, k: int = 5) -> Result:

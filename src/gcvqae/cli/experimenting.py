@@ -105,8 +105,8 @@ def compare(
         values[name.replace("_", "-")][key] = value
     chosen = [gcvqae.models.options_for(name, changed) for name, changed in values.items()]
     events = terminal.read_log(log, reading)
-    for path in filter(None, (report, output)):
-        check_output(path, events.account.files)
+    for file in filter(None, (report, output)):
+        check_output(file, events.account.files)
     if report:
         require("matplotlib", "report"), require("jinja2", "report")
     if output and output.suffix.lower() != ".json":

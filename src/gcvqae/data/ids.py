@@ -55,7 +55,9 @@ class Ids:
             return pc.index_in(wanted.text, self.text).fill_null(UNKNOWN).to_numpy().astype(np.int32)
         codes = self._codes
         texts = [value if type(value) is str else id_text(value) for value in wanted]
-        return np.array([codes[text] if text in codes else codes.get(text.removesuffix(".0"), UNKNOWN) for text in texts], np.int32)
+        return np.array(
+            [codes[text] if text in codes else codes.get(text.removesuffix(".0"), UNKNOWN) for text in texts], np.int32
+        )
 
     def take(self, codes: np.ndarray) -> "Ids":
         return Ids(self.values.take(codes))

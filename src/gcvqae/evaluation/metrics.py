@@ -88,7 +88,8 @@ class Scorecard:
 
     def add(self, items: np.ndarray, targets: csr_array, n_targets: np.ndarray) -> None:
         """`n_targets` also counts the targets that are outside the catalogue, and so can only be missed."""
-        hits, part = find_hits(items, targets), {}
+        hits = find_hits(items, targets)
+        part: dict[str, np.ndarray] = {}
         for k, listed in self.listed.items():
             top, filled = items[:, :k], items[:, :k] != NO_ITEM
             listed[top[filled]] = True

@@ -66,7 +66,7 @@ def split_users(matrix: csr_array, n_held: int, seed: int, min_items: int = PAPE
 
 
 def validation_split(matrix: csr_array, seed: int) -> Holdout | None:
-    """Up to a fifth of the users, or None for too small a log. Few users take more turns, which steadies the figures."""
+    """Up to a fifth of the users, or None for too small a log. Few users take more turns, to cut noise."""
     users = shuffled_users(matrix, seed + 1, min_items=2)
     if len(users) < MIN_USERS_TO_VALIDATE:
         return None

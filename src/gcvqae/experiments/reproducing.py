@@ -56,7 +56,7 @@ def run_plan(
             log = sample_shop(300, seed=SETS.index(name))
         else:
             announce(f"Terms of {name}: {PUBLIC_SETS[name].terms}")
-            log = load_public(name, data, **({"min_rating": 4} if name == "ml-1m" else {}))
+            log = load_public(name, data, min_rating=4 if name == "ml-1m" else None)
         validation, test = paper_split(log.liked)
         _write(runs / f"{name}.data.json", _sizes(log) | {"test_users": len(test), "synthetic": plan.quick})
         for number, job in enumerate(jobs, 1):

@@ -16,8 +16,8 @@ def split_log(log: Log, split: str, seed: int) -> Holdout:
         lengths = row_lengths(log.liked)
         enough_are_long = np.count_nonzero(lengths >= splits.PAPER_MIN_ITEMS) >= splits.MIN_USERS_TO_VALIDATE
         min_items = splits.PAPER_MIN_ITEMS if enough_are_long else 2
-        n_held = min(np.count_nonzero(lengths >= min_items) // splits.PARTS, MOST_TEST_USERS)
-        holdout = splits.split_users(log.liked, int(n_held), seed, min_items)
+        n_held = min(int(np.count_nonzero(lengths >= min_items)) // splits.PARTS, MOST_TEST_USERS)
+        holdout = splits.split_users(log.liked, n_held, seed, min_items)
     elif split == "interactions":
         holdout = splits.split_interactions(log.liked, seed, MOST_TEST_USERS)
     elif split == "time":

@@ -20,7 +20,7 @@ class _SymmetricProduct(torch.autograd.Function):
         return graph.times(vectors)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return ctx.graph.times(gradient), None
 
 
@@ -40,7 +40,7 @@ class _PairDots(torch.autograd.Function):
         return torch.empty_like(cells.values).index_copy_(0, order, cells.dots(vectors, vectors))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         vectors, cells, order = ctx.parts
         cells = cells.with_values(gradient[order])
         return cells.times(vectors).add_(cells.transposed().times(vectors)), None, None

@@ -19,5 +19,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled_for(tensor: Tensor) -> bool:
-    """Whether a kernel serves this tensor. On other devices, and for ONNX, each primitive is its plain PyTorch expression."""
+    """Whether a kernel serves this tensor. If not, as on a GPU or for ONNX, plain PyTorch does."""
     return tensor.is_cpu and not torch.compiler.is_exporting()

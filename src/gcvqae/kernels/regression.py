@@ -17,7 +17,7 @@ class Problem(NamedTuple):
 
     user_weights: np.ndarray  # the diagonal of U
     ridge: np.ndarray
-    lasso: float
+    lasso: float  # only with non_negative
     non_negative: bool
     neighbours: int  # how many weights an item may have
     budgets: np.ndarray  # for each item, the most that its neighbours' user counts may add up to
@@ -120,15 +120,14 @@ def _descend(
             pull = np.float32(0)
             for entry in range(first, last):
                 pull += residuals[item_users[entry], 0]
-            pull += norms[other] * found[position]
-            pull = max(pull - problem.lasso, 0) if problem.non_negative else pull
-            weight = np.float32(pull / (norms[other] + problem.ridge[other]))
+            best = (pull + norms[other] * found[position] - problem.lasso) / (norms[other] + problem.ridge[other])
+            weight = np.float32(max(best, 0.0) if problem.non_negative else best)
             change = weight - found[position]
             if change != 0:
                 for entry in range(first, last):
                     residuals[item_users[entry], 0] -= change * residuals[item_users[entry], 1]
             found[position] = weight
-            largest, moved = max(largest, abs(weight)), max(moved, abs(change))
+            largest, moved = max(largest, float(abs(weight))), max(moved, float(abs(change)))
         if moved <= problem.tolerance * largest and not (problem.non_negative and sweep % 4):
             break
     return found

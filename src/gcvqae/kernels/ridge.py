@@ -25,7 +25,7 @@ def improve_rows(rows: Tensor, likes: SparseRows, table: Tensor, diagonal: Tenso
     full = diagonal + ridges[:, None]
     scaling = 1 / (full + likes.lengths[:, None] * typical)
     residual = likes.with_values(1 - likes.dots(rows, table)).times(table) - full * rows
-    direction, before = torch.zeros_like(rows), 1.0
+    direction, before = torch.zeros_like(rows), rows.new_ones(())
     for _ in range(steps):
         size = (residual.square() * scaling).sum(1, keepdim=True) + _TINY
         direction, before = residual * scaling + size / before * direction, size

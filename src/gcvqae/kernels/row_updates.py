@@ -50,7 +50,7 @@ def adam_step(table: Tensor, means: Tensor, squares: Tensor, count: Tensor, piec
     touched, mixing, sources = _by_table_row(pieces)
     starts = offsets(torch.zeros(len(table), dtype=torch.int64).index_put_((touched,), mixing.lengths))
     steps = float(count.add_(1))
-    factors = np.float32([rate / (1 - _MEAN_DECAY**steps), (1 - _SQUARE_DECAY**steps) ** -0.5])
+    factors = np.float32(rate / (1 - _MEAN_DECAY**steps)), np.float32((1 - _SQUARE_DECAY**steps) ** -0.5)
     arrays = [tensor.numpy() for tensor in (table, means, squares, starts, mixing.columns, mixing.values, sources)]
     parallel_spans(lambda *span: _adam(*arrays, *factors, *span), len(table), table.numel() / 2)
 

@@ -42,7 +42,9 @@ class _Softmax(torch.autograd.Function):
     """The cells are masked, or, if `n_targets` counts them by rows, they are the targets."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor | None
+    ) -> Tensor:
         dtype, n_rows = training_dtype(queries.device), len(queries)
         queries, keys, bias = queries.detach().to(dtype), keys.detach().to(dtype), bias.detach()
         buffer, blocks = scratch((len(keys), n_rows), keys.device), _blocks(keys, cells)
@@ -65,7 +67,7 @@ class _Softmax(torch.autograd.Function):
         return total[:, 0] if n_targets is None else n_targets * total[:, 0] - sum(liked)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, blocks, total, n_targets = ctx.parts
         del ctx.parts  # the buffer is about to be overwritten, so a second backward pass must fail
         scale = (gradient if n_targets is None else gradient * n_targets)[:, None]
@@ -82,4 +84,10 @@ class _Softmax(torch.autograd.Function):
 
         with pool_only():
             to_queries, to_bias = zip(*parallel_map(differentiate, blocks), strict=True)
-        return sum(to_queries[1:], to_queries[0]), to_keys, None if to_bias[0] is None else torch.cat(to_bias), None, None
+        return (
+            sum(to_queries[1:], to_queries[0]),
+            to_keys,
+            None if to_bias[0] is None else torch.cat(to_bias),
+            None,
+            None,
+        )

@@ -39,7 +39,7 @@ class SparseRows:
     @classmethod
     def of(cls, matrix: csr_array, device: torch.device | str = "cpu") -> Self:
         arrays = (matrix.indptr, np.int64), (matrix.indices, np.int32), (matrix.data, np.float32)
-        starts, columns, values = (torch.from_numpy(np.require(a, dtype, "CW")).to(device) for a, dtype in arrays)
+        starts, columns, values = (torch.from_numpy(np.require(a, dtype, ["C", "W"])).to(device) for a, dtype in arrays)
         return cls(starts, columns, values, matrix.shape[1])
 
     @classmethod

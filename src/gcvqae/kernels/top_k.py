@@ -18,7 +18,7 @@ def top_k(scores: Tensor, k: int) -> Tensor:
     k = min(k, width)
     if not compiled_for(scores):
         best = scores.sort(dim=1, descending=True, stable=True)
-        return best.indices[:, :k].masked_fill(~(best.values[:, :k] >= _LOWEST), NO_ITEM)
+        return best.indices[:, :k].masked_fill(~(best.values[:, :k] >= float(_LOWEST)), NO_ITEM)
     # The kth largest of some groups' maxima is a floor that few more than k entries reach.
     groups = min(width, max(4 * k, 256))
     values, room = scores.contiguous().numpy(), 2 * k + 8

@@ -85,7 +85,11 @@ class CDAEModel(Model[CDAE]):
     def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
         log = SparseRows.of(matrix, self.device)
         sampler = NegativeSampler(self.item_counts, self.options.negatives, 0, random)
-        descent = Descent(self, lambda users, step: self.loss(log.take(users), users, sampler, step), _BIAS_RATE)
+
+        def loss(users: Tensor, step: Step) -> Tensor:
+            return self.loss(log.take(users), users, sampler, step)
+
+        descent = Descent(self, loss, _BIAS_RATE)
 
         def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
             sampler.shuffle()

@@ -44,19 +44,22 @@ class EASE(Ridge):
         return (UserSideEASE if 2 * n_users < n_items else ItemSideEASE)(self, n_users, n_items)
 
 
-def inverse_gram(factor: csr_array, diagonal: np.ndarray, device: torch.device) -> Tensor:
-    """(factor' factor + diag(diagonal))^-1."""
-    right, size = SparseRows.of(factor, device), factor.shape[1]
-    left, gram = right.transposed(), large_empty((size, size), device).zero_()
+def gram_matrix(factor: SparseRows) -> Tensor:
+    left, gram = factor.transposed(), large_empty((factor.width, factor.width), factor.device).zero_()
 
     def count(first: int, last: int) -> None:
-        left.take(torch.arange(first, last, device=device)).add_product(right, gram[first:last])
+        left.take(torch.arange(first, last, device=factor.device)).add_product(factor, gram[first:last])
 
-    parallel_spans(count, size, work=float(right.lengths.square().sum()))
-    gram.diagonal().add_(torch.from_numpy(diagonal).to(device))
-    lower, failed = torch.linalg.cholesky_ex(gram)
-    del gram
-    return lower.fill_(torch.nan) if failed else torch.cholesky_inverse(lower).T.contiguous()
+    parallel_spans(count, factor.width, work=float(factor.lengths.square().sum()))
+    return gram
+
+
+def inverse_gram(factor: csr_array, diagonal: np.ndarray, device: torch.device) -> Tensor:
+    """(factor' factor + diag(diagonal))^-1."""
+    matrix = gram_matrix(SparseRows.of(factor, device))
+    matrix.diagonal().add_(torch.from_numpy(diagonal).to(device))
+    matrix, failed = torch.linalg.cholesky_ex(matrix)
+    return matrix.fill_(torch.nan) if failed else torch.cholesky_inverse(matrix).T.contiguous()
 
 
 class DenseInverse(ClosedForm[EASE]):

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gcvqae.data.matrix import column_lengths
+from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
@@ -46,15 +46,19 @@ class NetworkOptions(Options):
     copula: bool = option(True, "Whether the training noise is correlated by the copula, or independent.")
     sigma: float = option(0.2, "Standard deviation of that noise.", Search(0, 0.6), ge=0, le=10)
     temperature: float | None = option(None, "tau: divides each cosine.", Search(0.05, 0.16, log=True), ge=0.02, le=10)
-    hidden_share: float = option(0.4, "Share of a history that is hidden and predicted.", Search(0.2, 0.7), gt=0, lt=1)
+    hidden_share: float | None = option(
+        None, "Share of a history that is hidden and predicted.", Search(0.2, 0.7), gt=0, lt=1
+    )
     input_damping: float | None = option(None, "a: an item counts as (its users)^-a.", Search(0, 0.5), ge=-1, le=2)
-    length_damping: float = option(0.3, "c: a user counts as (history length)^-c.", Search(0, 0.8), ge=0, le=2)
+    length_damping: float | None = option(None, "c: a user counts as (history length)^-c.", Search(0, 0.8), ge=0, le=2)
     popularity: float | None = option(None, "Weight of log(an item's users) in its logit.", Search(0, 0.8), ge=-2, le=2)
     negatives: int | None = option(None, "Items sampled for each group's softmax.", ge=1, le=2**20)
     spectral_rounds: int | None = option(
         None, "Rounds of smoothing over the log that item vectors start from.", ge=0, le=50
     )
-    learning_rate: float = option(0.012, "Adagrad's step size for item vectors.", Search(0.003, 0.03, log=True), gt=0)
+    learning_rate: float | None = option(
+        None, "Adagrad's step size for item vectors.", Search(0.003, 0.03, log=True), gt=0
+    )
     batch_size: int | None = option(None, "Users in a step, in groups of 128.", ge=128, le=65536)
 
     @model_validator(mode="after")
@@ -63,15 +67,21 @@ class NetworkOptions(Options):
         return self
 
     def suited_to(self, matrix: csr_array) -> dict[str, Any]:
-        n_users, n_items = matrix.shape
+        n_users, n_items = np.count_nonzero(row_lengths(matrix)), matrix.shape[1]
         counts = column_lengths(matrix).astype(float)
         overlap = counts @ counts / (matrix.nnz * n_users)  # the chance that another user shares a given like
         niche = float(np.interp(math.log(overlap), np.log([0.003, 0.04]), [1, 0]))
+        # Short histories of niche items are thin evidence, which wants softer scores and a smoother start.
+        thin = niche * float(np.interp(matrix.nnz / n_users, [10, 25], [1, 0]))
+        sharpness = math.log(max(n_items, 100))  # more items take sharper scores to tell apart
         return {
-            "temperature": round(0.78 / math.log(max(n_items, 100)), 3),  # more items take sharper scores to tell apart
-            "input_damping": round(0.03 + 0.2 * niche, 2),
+            "temperature": round((0.78 + 0.2 * thin) / sharpness, 3),
+            "hidden_share": round(0.4 + 0.1 * thin, 2),
+            "input_damping": round(0.03 + 0.2 * (niche - thin), 2),
+            "length_damping": round(0.3 * (1 - thin), 2),
             "popularity": round(0.5 - 0.17 * niche, 2),
-            "spectral_rounds": round(4 - 2 * niche),
+            "spectral_rounds": round(4 - 2 * (niche - thin)),
+            "learning_rate": round(0.012 + 0.008 * thin, 3),
             "negatives": 768 if n_users > 8000 else 2048,
             "batch_size": 1024 if n_users > 8000 else 256,
         }
@@ -93,7 +103,7 @@ class GCVQAEModel(Model[GCVQAE]):
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
-        self.items = ByteTable(n_items, options.width, rate=options.learning_rate, on_sphere=True)
+        self.items = ByteTable(n_items, options.width, rate=given(options.learning_rate), on_sphere=True)
         self.correlation = Dense(options.width, options.width) if options.copula else None
         self.quantiser = Quantiser(options.codes, options.group_size, decay=_CODE_DECAY) if options.quantise else None
 
@@ -145,7 +155,7 @@ class GCVQAEModel(Model[GCVQAE]):
 
     def loss(self, histories: SparseRows, group_sizes: list[int], sampler: NegativeSampler, step: Step) -> Tensor:
         """The softmax likelihood of the hidden items given the shown ones, which stay out of the softmax."""
-        is_hidden = step.uniform(len(histories.columns)) < self.options.hidden_share
+        is_hidden = step.uniform(len(histories.columns)) < given(self.options.hidden_share)
         shown, hidden = histories.keep(~is_hidden), histories.keep(is_hidden)
         query, negatives = self.query(shown, step), sampler.draw(histories, group_sizes, step)
         logits = self.items.dots(query, hidden, step) + self.prior.index_select(0, hidden.columns)
@@ -155,7 +165,7 @@ class GCVQAEModel(Model[GCVQAE]):
         others = torch.cat(list(map(log_partition, *by_group)))
         own = (hidden.row_sums(logits.double().exp()) + 1e-100).log().float()
         losses = hidden.lengths * torch.logaddexp(others, own) - hidden.row_sums(logits)
-        return (losses * (shown.lengths > 0) * histories.lengths**-self.options.length_damping).mean()
+        return (losses * (shown.lengths > 0) * histories.lengths ** -given(self.options.length_damping)).mean()
 
     def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
         self.settle()

@@ -181,7 +181,7 @@ class HybridModel(Model[Hybrid]):
             return items.masked_fill(unusable, NO_ITEM), features
 
         with torch.no_grad():
-            blocks = parallel_map(describe, block_spans(*histories.shape, self.device))
+            blocks = parallel_map(describe, block_spans(len(validation), self.n_items, self.device))
         candidates, features = (torch.cat(parts) for parts in zip(*blocks, strict=True))
         items = candidates.cpu().numpy()
         lessons = find_hits(items, validation.targets), 1 / ideal_gain(row_lengths(validation.targets), 100)

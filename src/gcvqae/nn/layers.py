@@ -90,7 +90,7 @@ class _Pool(torch.autograd.Function):
         return rows.times(table)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         table, rows, pieces = ctx.parts
         pieces.append(Piece(rows, gradient))
         return None, rows.dots(gradient, table) if ctx.needs_input_grad[1] else None, None, None
@@ -103,7 +103,7 @@ class _Dots(torch.autograd.Function):
         return cells.dots(queries, table)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         table, queries, cells, pieces = ctx.parts
         weighted = cells.with_values(gradient)
         pieces.append(Piece(weighted, queries))

@@ -31,7 +31,7 @@ class Quantiser(Layer):
         codes = self.codes(latent).flatten()
         if step is not None:
             groups = latent.detach().reshape(len(codes), -1)
-            step.observed[self] = groups[:_OBSERVED_GROUPS], codes[:_OBSERVED_GROUPS]
+            step.afterwards.append(lambda: self.absorb(groups[:_OBSERVED_GROUPS], codes[:_OBSERVED_GROUPS]))
             shares = torch.bincount(codes, minlength=len(self.codebook)) / len(codes)
             step.readings["codes_used"] = (shares > 0).float().mean()
             step.readings["code_perplexity"] = torch.special.entr(shares).sum().exp()

@@ -1,6 +1,7 @@
 """What a model's loss receives besides its batch."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -17,7 +18,7 @@ class Step:
     random: torch.Generator
     epochs_done: float = 0.0
     pieces: dict[nn.Module, list[Piece]] = field(default_factory=lambda: defaultdict(list))
-    observed: dict[nn.Module, tuple[Tensor, ...]] = field(default_factory=dict)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)  # run once no thread is reading the weights
     readings: dict[str, Tensor] = field(default_factory=dict)  # averaged into the epoch's record
 
     def normal(self, *shape: int) -> Tensor:

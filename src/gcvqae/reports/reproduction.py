@@ -24,7 +24,7 @@ def _table(title: str, note: str, header: Sequence[str], rows: Iterable[Sequence
     return "\n".join([f"## {title}", "", note, "", *text, "", ""])
 
 
-def _short(figure: float) -> str:
+def _short(figure: float | np.floating) -> str:
     return f"{figure:.3f}".replace("0.", ".", 1)
 
 
@@ -171,7 +171,7 @@ def write_reproduction(folder: Path) -> Path:
     results = _Results(folder)
     text = "# GC-VQAE's experiments, repeated\n\nWritten by `gcvqae reproduce`.\n\n"
     if any(size["synthetic"] for size in results.sizes.values()):
-        text += "**These are quick runs on synthetic data. They show that the pipeline works, and nothing about the paper.**\n\n"
+        text += "**These are quick runs on synthetic data. They say nothing about the paper.**\n\n"
     sections = results.table_1, results.table_2, results.figure_3, results.figure_4, results.figure_5
     text += "".join(section() for section in (*sections, results.latent_use, results.search))
     (page := folder / "README.md").write_text(text.rstrip() + "\n", encoding="utf-8")

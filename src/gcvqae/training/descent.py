@@ -29,16 +29,15 @@ def shuffled_batches(members: Tensor, size: int, random: torch.Generator, shards
     return [batch.tensor_split(min(shards, len(batch)) if batch.is_cpu else 1) for batch in batches]
 
 
+def _zeros(like: Tensor) -> Tensor:
+    return large_empty(like.shape, like.device).zero_()
+
+
 class Adam:
     def __init__(self, weights: Sequence[Tensor], rate: float) -> None:
         self.rate = rate
         self.states = {
-            weight: (
-                weight.data,
-                *(large_empty(weight.shape, weight.device).zero_() for _ in range(2)),
-                weight.new_zeros(()),
-            )
-            for weight in weights
+            weight: (weight.data, _zeros(weight), _zeros(weight), weight.new_zeros(())) for weight in weights
         }
 
     def step(self, gradients: dict[Tensor, Tensor]) -> None:
@@ -96,5 +95,5 @@ class Descent(Generic[Batch]):
         found = {weight: [part for part in parts if part is not None] for weight, parts in by_weight}
         self.adam.step({weight: sum(parts[1:], parts[0]) for weight, parts in found.items() if parts})
         for step in steps:
-            for module, observed in step.observed.items():
-                module.absorb(*observed)
+            for change in step.afterwards:
+                change()

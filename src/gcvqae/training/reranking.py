@@ -15,7 +15,13 @@ _BATCH, _MOST_STEPS, _RATE = 64, 400, 0.03
 
 
 def cross_fit(
-    ranker: Ranker, features: Tensor, usable: Tensor, hits: Tensor, weights: Tensor, users: Tensor, random: torch.Generator
+    ranker: Ranker,
+    features: Tensor,
+    usable: Tensor,
+    hits: Tensor,
+    weights: Tensor,
+    users: Tensor,
+    random: torch.Generator,
 ) -> Tensor:
     """Make `ranker` the mean of one member per fold of users. Returns each list's scores from outside its fold."""
     folds = users.unique(return_inverse=True)[1] % FOLDS
