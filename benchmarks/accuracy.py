@@ -5,7 +5,11 @@ import pyarrow as pa
 from harness import Split, header, row, run_peer, timed
 
 import gcvqae
+from gcvqae.experiments.splitting import split_log
+from gcvqae.fitting import fit
+from gcvqae.models import Hybrid
 from gcvqae.recommender import Recommender
+from gcvqae.training.run import Run
 
 BASELINES = "wmf slim ease mult-vae gcvqae-paper gc-vae vq-vae gcvqae-star cdae ngcf neumf cmn"
 
@@ -63,6 +67,15 @@ def switches(split: Split) -> None:
     header("hybrid with", "NDCG@100")
     for switch in ("copula=false", "quantise=false"):
         row(switch, split.evaluate(gcvqae.load(split.model_file("hybrid", "--set", switch)))["ndcg@100"])
+
+
+def known_users(split: Split) -> None:
+    """The training users each hide a fifth of their items."""
+    header("users who were in training", "NDCG@100")
+    holdout = split_log(split.train, "interactions", seed=0).rows(slice(5000))
+    model, _ = fit(Hybrid(), holdout.train, Run())
+    for scorer in (model, *model.parts):
+        row(scorer.label, holdout.evaluate(scorer)["ndcg@100"])
 
 
 def variety(split: Split) -> None:

@@ -21,6 +21,7 @@ JOBS = {
     "peers": (accuracy.peers, ALL),
     "parts": (accuracy.parts, ALL),
     "switches": (accuracy.switches, ALL),
+    "known": (accuracy.known_users, ALL),
     "baselines": (accuracy.baselines, "ml-1m"),
     "variety": (accuracy.variety, "ml-1m"),
     "update": (accuracy.update, "gowalla"),

@@ -95,6 +95,15 @@ def test_filters_from_files_and_unknown_users(run, trained, tmp_path):
     assert "does not know the user: nobody" in run.last.err
 
 
+def test_titles_from_an_items_file(run, trained, tmp_path):
+    (tmp_path / "items.csv").write_bytes("item_id;name\nc2-1;Crème\n".encode("cp1252"))
+    titles = "--items items.csv --items-encoding cp1252"
+    run(f"train log.csv -o titled.gcvqae --model popular {titles}")
+    for line in ("recommend titled.gcvqae", f"recommend m.gcvqae {titles}"):
+        found = {row["item_id"]: row["title"] for row in rows(run(f"{line} --item c0-0 -k 99"))}
+        assert (found["c2-1"], found["c2-2"]) == ("Crème", "")
+
+
 @pytest.mark.parametrize(
     ("name", "read"),
     [("a.csv", pd.read_csv), ("a.parquet", pd.read_parquet), ("a.jsonl", lambda path: pd.read_json(path, lines=True))],

@@ -178,6 +178,16 @@ class Recommender:
         """What a user liked in training."""
         return self._result(self._with_titles({}, "item_id", self._directory.audience(user, strict=True).liked.indices))
 
+    def with_titles(self, items: Any, **reading: Any) -> "Recommender":
+        """The same model, with titles from a file or frame of item ids and titles."""
+        from gcvqae.data.reading import read_titles
+
+        ids, titles = read_titles(items, **reading)
+        if ((places := ids.find(self.log.items)) == UNKNOWN).all():
+            raise GcvqaeError("None of the model's items is among the titles.")
+        log = replace(self.log, titles=titles.take(pa.array(places, mask=places == UNKNOWN)))
+        return Recommender(self.model, log, self.report)
+
     def search_items(self, text: str, k: int = 10) -> Result:
         """Items whose title or id contains `text`, in any letter case, the most liked first."""
         names = [self.log.items.text] + ([] if self.log.titles is None else [self.log.titles.fill_null("")])
@@ -268,5 +278,6 @@ def load(path: FilePath, device: str | None = None) -> Recommender:
     """Open a model file. No code in it is ever run."""
     with limit_threads(), torch.no_grad():
         (model, log, report), checksum = storage.read(path)
-        model.to(choose_device(device)).settle()
+        if (chosen := choose_device(device)) != model.device:
+            model.to(chosen).settle()
         return Recommender(model, log, report, checksum)

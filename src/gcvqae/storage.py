@@ -120,6 +120,7 @@ def _unpack_contents(metadata: dict[str, str], arrays: Arrays) -> Contents:
     if any(name in weights and weights[name].dtype != kept.dtype for name, kept in model.state_dict().items()):
         raise ValueError("a weight has the wrong type")
     model.load_state_dict(weights, assign=True)
+    model.settle()
     return Contents(model, log, TrainingReport.model_validate_json(metadata["report"]))
 
 

@@ -36,12 +36,17 @@ def recommend(
     """Recommend items for users or histories."""
     if all_users == bool(users or items or history) or (items and history):
         raise GcvqaeError("Say who the lists are for, with one of --user, --all-users, --item and --history.")
-    if reading and not history:
+    titles = {"items": reading.pop("items")} if "items" in reading else {}
+    if titles:
+        titles |= {"title_column": reading.pop("title_column", None)}
+        titles |= {"encoding": reading.pop("items_encoding", reading.get("encoding"))}
+    if set(reading) - {"encoding"} and not history:
         raise GcvqaeError("Reading options apply to --history, which was not given.")
     import gcvqae
     from gcvqae.cli import terminal
 
     recommender = gcvqae.load(model, device)
+    recommender = recommender.with_titles(**titles) if titles else recommender
     log = terminal.read_log(history, reading, recommender) if history else None
     for kind, given, known in (("user", users, recommender.log.users), ("item", items, recommender.log.items)):
         unknown = [name for name, code in zip(given, known.find(given), strict=True) if code < 0] if given else []
@@ -51,7 +56,8 @@ def recommend(
         users or None, history=items or log, all_users=all_users, k=k, allow=allow or None, deny=deny or None,
         include_seen=include_seen, variety=variety, unknown="error" if strict else "popular",
     )  # fmt: skip
-    terminal.emit(tables, output, [model, *(allow or []), *(deny or []), *(log.account.files if log else ())])
+    inputs = [model, *(allow or []), *(deny or []), *(log.account.files if log else ()), titles.get("items", model)]
+    terminal.emit(tables, output, inputs)
 
 
 def similar(

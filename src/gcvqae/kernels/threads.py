@@ -58,18 +58,28 @@ def pool_only() -> Iterator[None]:
         _lent.threads = before
 
 
-@cache
-def _pool(size: int) -> ThreadPoolExecutor:
+def _started(size: int, torch_threads: int) -> ThreadPoolExecutor:
+    """Running threads, each with its own PyTorch setting."""
     pool, everyone, before = ThreadPoolExecutor(size, "gcvqae"), threading.Barrier(size), torch.get_num_threads()
 
-    def go_serial() -> None:
+    def prepare() -> None:
         torch.get_num_threads()  # a thread's first call copies the process default over its own setting
-        torch.set_num_threads(1)
+        torch.set_num_threads(torch_threads)
         everyone.wait()
 
-    wait([pool.submit(go_serial) for _ in range(size)])
+    wait([pool.submit(prepare) for _ in range(size)])
     torch.set_num_threads(before)  # the workers have changed that default
     return pool
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    return _started(size, 1)
+
+
+def dedicated_thread() -> ThreadPoolExecutor:
+    """One thread that may use as many cores as the calling thread may now."""
+    return _started(1, thread_count())
 
 
 def _after_fork() -> None:

@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from gcvqae.kernels.threads import dedicated_thread
 from gcvqae.recommender import Recommender
 from gcvqae.serving import answers
 from gcvqae.serving.schemas import MAX_BATCH, ListRequest
@@ -26,8 +26,8 @@ class Batcher:
         self.waiting: dict[tuple[Recommender, Hashable], list[tuple[ListRequest, asyncio.Future[Any]]]]
         self.waiting, self.n_lists, self.n_jobs = defaultdict(list), 0, 0
         self.draining: asyncio.Task[None] | None = None
-        # Slow jobs, such as explanations, have a thread of their own, so that lists never queue behind them.
-        self.list_thread, self.job_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        # Slow jobs, such as explanations, have a thread of their own, so that lists can pass them.
+        self.list_thread, self.job_thread = dedicated_thread(), dedicated_thread()
 
     async def lists(self, model: Recommender, requests: Sequence[ListRequest]) -> list[answers.Entry]:
         if self.n_lists + len(requests) > MAX_WAITING_LISTS:
