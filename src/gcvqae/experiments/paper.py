@@ -38,13 +38,12 @@ _BOTH: list[dict[str, Any]] = [
     {},
     {"hidden": 200},
     {"latent": 100},
-    {"latent": 400},
     {"dropout": 0.3},
     {"dropout": 0.7},
 ]
 SEARCH = {
-    OURS: [*_BOTH, {"codes": 16}, {"codes": 2048}, {"start_sigma": 0.1}, {"start_sigma": 3.0}],
-    "mult-vae": [*_BOTH, {"kl_weight": 0.05}, {"kl_weight": 0.5}, {"start_sigma": 0.1}, {"start_sigma": 3.0}],
+    OURS: [*_BOTH, {"codes": 16}, {"codes": 2048}, {"start_sigma": 0.1}],
+    "mult-vae": [*_BOTH, {"kl_weight": 0.05}, {"kl_weight": 0.5}, {"start_sigma": 0.1}],
 }
 
 

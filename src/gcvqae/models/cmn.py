@@ -34,9 +34,9 @@ class CMN(Options):
     pretraining_epochs: int = option(
         30, "Epochs of pairwise matrix factorisation that m and e start from.", ge=0, le=1000
     )
-    l2: float = option(0.01, "Regularisation of the vectors that a step uses.", Search(1e-3, 0.05, log=True), ge=0)
-    vector_rate: float = option(0.1, "Adagrad's step size for the vectors.", Search(0.02, 0.3, log=True), gt=0)
-    learning_rate: float = option(1e-3, "Adam's step size for the layers.", gt=0)
+    l2: float = option(0.006, "Regularisation of the vectors that a step uses.", Search(1e-3, 0.05, log=True), ge=0)
+    vector_rate: float = option(0.15, "Adagrad's step size for the vectors.", Search(0.02, 0.3, log=True), gt=0)
+    learning_rate: float = option(1e-4, "Adam's step size for the layers.", gt=0)
     batch_size: int = option(2048, "Likes in a step. Each has four negatives.", ge=1, le=2**20)
 
     def build(self, n_users: int, n_items: int) -> "CMNModel":
@@ -44,16 +44,16 @@ class CMN(Options):
 
 
 class CMNModel(PairwiseModel[CMN]):
-    schedule = Schedule(max_epochs=20, patience=4, unvalidated_epochs=6, check_every=2, watched_users=400)
-    new_user_rate, new_user_l2 = 0.07, 0.03
+    schedule = Schedule(max_epochs=20, patience=2, unvalidated_epochs=3, watched_users=400)
+    new_user_rate, new_user_l2 = 0.1, 0.5
     block_pairs = 2**14
     neighbourhoods: Tensor
 
     def __init__(self, options: CMN, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
         width, rate = options.width, options.vector_rate
-        self.memory, self.external = Table(n_users, width, 0.05, rate), Table(n_users, width, 0.01, rate)  # m and c
-        self.items = Table(n_items, width, 0.05, rate)  # e
+        self.memory, self.items = Table(n_users, width, 0.05, rate), Table(n_items, width, 0.05, rate)  # m and e
+        self.external = Table(n_users, width, 0.01, rate / 20)  # c, which starts late and must not upset them
         self.between_hops = nn.ModuleList(Dense(width, width) for _ in range(options.hops - 1))
         self.hidden, self.output = Dense(2 * width, width), nn.Parameter(torch.ones(width))  # U, b and v
         self.register_buffer("neighbourhoods", torch.empty(n_items, options.neighbours, dtype=torch.int32))
@@ -79,12 +79,13 @@ class CMNModel(PairwiseModel[CMN]):
 
         descent = Descent(nn.ModuleList([self.memory, self.items]), loss, 0)
         for _ in range(self.options.pretraining_epochs):
-            for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=2), random):
+            for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=4), random):
                 pass
 
     def loss(self, scores: Tensor, m: Tensor, e: Tensor, pairs: Pairs) -> Tensor:
         size = m.square().sum(-1).mean() + e.square().sum(-1).mean()
-        return ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
+        mean = ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
+        return mean * len(scores)  # a sum, so that Adagrad's memory of pre-training fits batches of another size
 
     def attend(self, m: Tensor, e: Tensor, items: Tensor, users: Tensor | None, step: Step | None = None) -> Tensor:
         """Scores of groups x users vectors m for groups x items vectors e. No user attends to themselves."""
