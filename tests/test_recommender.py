@@ -103,3 +103,9 @@ def test_bad_requests_are_refused(shop_model, query):
 def test_no_users_give_an_empty_table(shop_model):
     assert shop_model.recommend([]).to_polars().columns[:4] == ["user_id", "item_id", "score", "rank"]
     assert len(shop_model.recommend([])) == 0
+
+
+def test_a_mistyped_deny_file_fails_and_a_dict_of_columns_is_a_log(shop_model):
+    with pytest.raises(gcvqae.GcvqaeError, match=r"recalled\.csv"):
+        shop_model.recommend("shopper-1", deny="recalled.csv")
+    assert shop_model.recommend(history={"user_id": ["ana"], "item_id": ["tent"]}, k=1)["user_id"] == ["ana"]

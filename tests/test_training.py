@@ -1,5 +1,7 @@
 """The loop, the default model's choices, and what a run refuses."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +131,24 @@ def test_times_that_mean_nothing_add_next_to_no_trend():
     pairs = planted_pairs(1000)
     model = gcvqae.train(timed(pairs, np.random.default_rng(0).integers(1000, size=len(pairs))), epochs=1)
     assert model.model.trends.std() < 0.15
+
+
+def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("gcvqae.models.hybrid.cross_fit", interrupt)
+    model = gcvqae.train(planted_log())
+    assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")
+
+
+@pytest.mark.parametrize("name", ["hybrid", "gcvqae-paper", "wmf"])
+def test_the_paths_for_other_hardware_learn_too(name, monkeypatch):
+    """bfloat16 products, and the plain expressions that a GPU runs in place of the kernels."""
+    monkeypatch.setattr("gcvqae.kernels.softmax.training_dtype", lambda device: torch.bfloat16)
+    for module in [module for key, module in sys.modules.items() if key.startswith("gcvqae.")]:
+        if "compiled_for" in vars(module):
+            monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
+    options = gcvqae.models.options_for(name, {"gcvqae-paper": {"hidden": 32, "learning_rate": 0.01}}.get(name, {}))
+    validation = gcvqae.train(planted_log(100), options).report.validation
+    assert validation[name]["ndcg@20"] > 2 * validation["popular"]["ndcg@20"]

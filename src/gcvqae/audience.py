@@ -19,6 +19,8 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.ranking import Queries
 from gcvqae.training.report import TrainingReport
 
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".gz", ".parquet", ".jsonl", ".xlsx")
+
 
 def is_table(value: Any) -> bool:
     """Whether a value is something to read, as opposed to ids."""
@@ -116,9 +118,10 @@ class Directory:
         return audience if users is None else self._stored_and_fresh(as_list(users), audience, strict)
 
     def _is_source(self, value: Any) -> bool:
-        if isinstance(value, str):
-            return os.path.exists(value) and self.log.items.find([value])[0] == UNKNOWN  # noqa: PTH110
-        return is_table(value)
+        if isinstance(value, str):  # a mistyped file name must fail, not pass for an unknown item
+            like_a_file = value.lower().endswith(_FILE_ENDINGS) or os.path.exists(value)  # noqa: PTH110
+            return like_a_file and self.log.items.find([value])[0] == UNKNOWN
+        return is_table(value) or (isinstance(value, Mapping) and "item_id" in value)
 
     def _matrix(self, lists: Iterable[Any]) -> csr_array:
         return matrix_of_rows([self.log.items.find(as_list(items)) for items in lists], len(self.log.items))

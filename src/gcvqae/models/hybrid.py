@@ -163,7 +163,10 @@ class HybridModel(Model[Hybrid]):
         trace = self.network.fit(matrix, run, epochs, validation)
         self.settle()
         if validation is not None:
-            trace.evaluations = self.choose(validation, run)
+            try:
+                trace.evaluations = self.choose(validation, run)
+            except KeyboardInterrupt:  # the parts are ready, and the plain blend needs no more
+                run.interrupted = True
             if (choice := int(self.choice)) >= 0:
                 trace.notes.append(f"{self.parts[choice].label} alone did best on validation, so it gives the lists.")
         return trace
