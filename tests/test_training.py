@@ -12,13 +12,14 @@ from gcvqae.evaluation.splits import validation_split
 from gcvqae.fitting import fit
 from gcvqae.kernels import memory, threads
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
+from gcvqae.training.loop import train_epochs
 from gcvqae.training.run import Observer, Run
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(shop):
     holdout, run = validation_split(shop.liked, 0), Run()
     model = GCVQAE().create(holdout.train, run)
-    trace = model.fit(holdout.train, run, validation=holdout)
+    trace = train_epochs(model, holdout.train, run, validation=holdout)
     curve = [epoch["ndcg@100"] for epoch in trace.epochs]
     assert trace.best_epoch == np.argmax(curve) + 1 < len(curve) < model.schedule.max_epochs
     assert holdout.evaluate(model)["ndcg@100"] == pytest.approx(max(curve))

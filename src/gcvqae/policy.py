@@ -39,7 +39,7 @@ def varied(lists: Lists, item_counts: np.ndarray, variety: float, k: int) -> Lis
     places = np.arange(lists.items.shape[1])
     counts = item_counts[lists.items]
     counts = np.where((places < VARIETY_POOL) & (counts > 0), counts, item_counts.max())
-    scores = -(1 - variety) * np.log1p(places) - variety * np.log(counts)
+    scores = -np.log1p(places) - variety * np.log(counts)
     scores = np.where(lists.items == NO_ITEM, -np.inf, scores).astype(np.float32)
     order = top_k(torch.from_numpy(scores), k).numpy()
     items = np.where(order == NO_ITEM, NO_ITEM, np.take_along_axis(lists.items, order, 1))

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 from pydantic.json_schema import SkipJsonSchema
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -13,9 +13,11 @@ MAX_BATCH = 256
 MAX_EXPLAINED = 100
 MAX_ID_LENGTH = 1000
 
+# JSON does not tell 5.0 from 5.
+_WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 Text = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
-Id = Text | StrictInt
-Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list.")]
+Id = Text | Annotated[StrictInt, _WHOLE]
+Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list."), _WHOLE]
 
 
 class Message(BaseModel):
