@@ -51,6 +51,8 @@ def epochs(split: Split) -> None:
     for theirs, (settings, ours) in list(EPOCHS.items())[: 1 if split.name == "gowalla" else None]:
         peer = run_peer("recbole", split, theirs, **settings)["epoch"]
         for name, options in ours.items():
+            if (name, split.name) == ("mult-vae", "gowalla"):  # it is gcvqae-paper less one layer
+                continue
             records = _fit(split, name, 5 if name == "gcvqae" else 1, **options)[0].report.epochs
             seconds = np.median([record["epoch_seconds"] for record in records])
             row(name, f"{seconds:.2f} s", theirs, f"{peer:.2f} s", f"{peer / seconds:.1f}x")

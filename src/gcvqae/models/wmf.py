@@ -37,7 +37,7 @@ class WMF(Options):
         return {
             "factors": min(256, 2 ** round(math.log2(matrix.shape[1]) / 2 + 0.1)),
             "unobserved_weight": float(f"{1.3 * density**0.5:.2g}"),
-            "l2": float(f"{0.04 * density**0.35:.2g}"),
+            "l2": float(f"{0.062 * density**0.47:.2g}"),
         }
 
     def build(self, n_users: int, n_items: int) -> "WMFModel":
