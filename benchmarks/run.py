@@ -18,14 +18,15 @@ from harness import WORK, Split
 ALL = "lastfm,ml-1m,amazon-beauty,gowalla"
 JOBS = {
     "accuracy": (accuracy.defaults, ALL),
-    "peers": (accuracy.peers, ALL),
+    "peers": (accuracy.peers, "lastfm,ml-1m,amazon-beauty"),
     "parts": (accuracy.parts, ALL),
-    "switches": (accuracy.switches, ALL),
-    "known": (accuracy.known_users, ALL),
+    "switches": (accuracy.switches, "lastfm,ml-1m"),
+    "known": (accuracy.known_users, "lastfm,ml-1m"),
     "baselines": (accuracy.baselines, "ml-1m"),
     "variety": (accuracy.variety, "ml-1m"),
     "update": (accuracy.update, "gowalla"),
     "fits": (speed.fits, "ml-1m,gowalla"),
+    "train": (speed.whole_job, "gowalla"),
     "epochs": (speed.epochs, "ml-1m,gowalla"),
     "queries": (speed.queries, "gowalla"),
     "serving": (serving.throughput, "gowalla"),

@@ -42,6 +42,13 @@ def fits(split: Split) -> None:
     for name, count in (("wmf", WMF_SWEEPS), ("slim", 1), ("sparse-ease", 1)):
         model, seconds = _fit(split, name, count)
         row(name, split.evaluate(model)["ndcg@100"], f"{seconds:.2f}")
+
+
+def whole_job(split: Split) -> None:
+    """The default `gcvqae train`, from start-up to saved file, beside one fit of implicit's."""
+    header("job", "NDCG@100", "seconds")
+    peer = run_peer("implicit", split, "fit", **ALS[split.name])
+    row("implicit ALS", peer["ndcg@100"], f"{peer['fit']:.2f}")
     path, seconds, peak = split.trained("hybrid")
     row(f"`gcvqae train`, all of it ({peak:.2f} GB)", split.evaluate(gcvqae.load(path))["ndcg@100"], f"{seconds:.2f}")
 
