@@ -56,7 +56,13 @@ def recommend(
         users or None, history=items or log, all_users=all_users, k=k, allow=allow or None, deny=deny or None,
         include_seen=include_seen, variety=variety, unknown="error" if strict else "popular",
     )  # fmt: skip
-    inputs = [model, *(allow or []), *(deny or []), *(log.account.files if log else ()), titles.get("items", model)]
+    inputs: list[Any] = [
+        model,
+        *(allow or []),
+        *(deny or []),
+        *(log.account.files if log else ()),
+        titles.get("items", model),
+    ]
     terminal.emit(tables, output, inputs)
 
 
