@@ -11,6 +11,7 @@ import time
 import zipfile
 from contextlib import suppress
 
+import fastexcel
 import pandas as pd
 import pytest
 from logs import planted_pairs, table, write_csv
@@ -186,8 +187,9 @@ def hostile(tmp_path):
 def test_ids_stay_text_in_a_spreadsheet_and_round_trip(hostile, tmp_path):
     for name in ("a.csv", "a.xlsx"):
         hostile.recommend("ana").write(tmp_path / name)
-        back = gcvqae.read(tmp_path / name, rating_column="none", weight_column="none").items.values.to_pylist()
-        assert set(HOSTILE) - set(back) <= ({"\x1b[31mred"} if name == "a.xlsx" else set())  # XML has no escape code
+    assert sorted(gcvqae.read(tmp_path / "a.csv").items.values.to_pylist()) == sorted(HOSTILE)
+    sheet = fastexcel.read_excel(tmp_path / "a.xlsx").load_sheet(0).to_arrow()["item_id"].to_pylist()
+    assert sorted(cell.replace("_x001B_", "\x1b") for cell in sheet) == sorted(HOSTILE)  # XML's spelling of escape
     cells = [row["item_id"] for row in rows((tmp_path / "a.csv").read_text())]
     assert {"'=1+1", "'@SUM(A1)", "-dash"} <= set(cells)
     assert b"<f>" not in zipfile.ZipFile(tmp_path / "a.xlsx").read("xl/worksheets/sheet1.xml")
