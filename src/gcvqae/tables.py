@@ -119,7 +119,9 @@ def _write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
                 sheet.write_row(0, 0, table.column_names)
             for row in table.to_pylist():  # a sheet's numbers keep only 15 digits
                 written += 1
-                sheet.write_row(written, 0, [printable(v) if k.endswith("_id") else v for k, v in row.items()])
+                sheet.write_row(
+                    written, 0, [str(v) if k.endswith("_id") and v is not None else v for k, v in row.items()]
+                )
 
 
 def write_trec(tables: Iterable[pa.Table], file: BinaryIO, run_name: str = "gcvqae") -> None:
