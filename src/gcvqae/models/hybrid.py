@@ -91,7 +91,7 @@ class HybridModel(Model[Hybrid]):
     def count_items(self, matrix: csr_array) -> None:
         super().count_items(matrix)
         for part in self.parts:
-            part.count_items(matrix)
+            part.item_counts.copy_(self.item_counts)
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         self.network.initialise(matrix, run)
