@@ -5,6 +5,8 @@ PyTorch's own workers spin between operations and would starve ours, so each poo
 
 import os
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 import joblib
+import psutil
 import torch
 
 Task = TypeVar("Task")
@@ -20,6 +23,7 @@ Result = TypeVar("Result")
 
 _forked = False
 _lent = threading.local()
+_callers: deque[threading.Thread] = deque(maxlen=1024)
 
 
 @cache
@@ -35,6 +39,9 @@ def thread_count() -> int:
 @contextmanager
 def limit_threads(threads: int | None = None) -> Iterator[None]:
     """Hold PyTorch and the kernels to a thread count, and put the caller's setting back afterwards."""
+    if not hasattr(_lent, "has_called"):
+        _lent.has_called = True
+        _callers.append(threading.current_thread())
     before = torch.get_num_threads()
     wanted = 1 if _forked else threads or thread_count()  # OpenMP hangs in a forked child
     if wanted == before:
@@ -82,6 +89,13 @@ def dedicated_thread() -> ThreadPoolExecutor:
     return _started(1, thread_count())
 
 
+def _before_fork() -> None:
+    """A thread that Python has joined may still be freeing MKL's buffers, under a lock that a child would inherit."""
+    ended, deadline = {thread.native_id for thread in list(_callers) if not thread.is_alive()}, time.monotonic() + 1
+    while ended and ended & {thread.id for thread in psutil.Process().threads()} and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 def _after_fork() -> None:
     global _forked
     _forked = True
@@ -89,7 +103,7 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
