@@ -187,4 +187,5 @@ class Directory:
             only,
             np.logical_and.reduce(masks) if masks else None,
             audience.users,
+            include_seen,
         )

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from gcvqae.data.matrix import keep_entries, matrix_of_rows, take_rows, with_values
 from gcvqae.kernels.dense import all_dots
+from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_map
 from gcvqae.models.base import Model
@@ -31,6 +32,13 @@ class ItemLikeness:
         self.scorer, self.device, self.fits_to_score = scorer, scorer.device, scorer.fits_to_score
         vectors = scorer.model.item_vectors()
         self.vectors = None if vectors is None else normalize(vectors.detach())
+        self.index = None if self.vectors is None else DotIndex(self.vectors, torch.zeros_like(scorer.popularity))
+        self.has_shortlists = scorer.has_shortlists if vectors is None else uses_shortlists(vectors)
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        if self.index is None:
+            return self.scorer.shortlist(histories, size)
+        return self.scorer.without_unliked(self.index.shortlist(histories.times(self.index.table), histories, size))
 
     def score(self, histories: SparseRows) -> Tensor:
         if self.vectors is None:
@@ -69,7 +77,7 @@ def similar_users(model: Model, histories: csr_array, users: np.ndarray, k: int)
 
     def cosines(wanted: SparseRows) -> Tensor:
         vectors = model.user_vectors(wanted)
-        columns = wanted.unit_rows().transposed()
+        columns = wanted.unit_rows().transposed() if vectors is None else wanted
 
         def against(block: SparseRows) -> Tensor:
             if vectors is not None and (others := model.user_vectors(block)) is not None:

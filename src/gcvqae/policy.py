@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcvqae.kernels.shortlist import Shortlist
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model
@@ -19,18 +20,35 @@ class WithFallback:
         self.model, self.device = model, model.device
         self.reads_recency, self.fits_to_score = model.reads_recency, model.fits_to_score
         self.unliked = (model.item_counts == 0).nonzero().squeeze(1)
+        self.popularity = model.item_counts / max(model.n_users, 1)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return self.model.has_shortlists
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        return self.without_unliked(self.model.shortlist(histories, size))
+
+    def without_unliked(self, found: Shortlist) -> Shortlist:
+        if len(self.unliked):
+            found.scores.masked_fill_(self.popularity.take(found.items) == 0, -torch.inf)
+        return found
 
     def score(self, histories: SparseRows) -> Tensor:
+        if not len(histories.columns):
+            return self.popularity.repeat(len(histories), 1)
         return self._completed(self.model.score(histories), histories)
 
     def score_known(self, histories: SparseRows, users: Tensor) -> Tensor:
+        if not len(histories.columns):
+            return self.score(histories)
         return self._completed(self.model.score_known(histories, users.clamp(min=0)), histories)
 
     def _completed(self, scores: Tensor, histories: SparseRows) -> Tensor:
         if len(self.unliked):
             scores[:, self.unliked] = scores.amin(1, keepdim=True) - 1
         if not histories.lengths.all():
-            scores[histories.lengths == 0] = self.model.item_counts / max(self.model.n_users, 1)
+            scores[histories.lengths == 0] = self.popularity
         return scores
 
 

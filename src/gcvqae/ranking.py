@@ -9,19 +9,25 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from gcvqae.data.matrix import entry_rows
+from gcvqae.data.matrix import entry_rows, row_lengths
+from gcvqae.kernels.shortlist import Shortlist, are_in_rows
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
-from gcvqae.kernels.top_k import top_k
+from gcvqae.kernels.top_k import NO_ITEM, top_k
 
 _BLOCK_ROWS = 192
-_BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**28}
+_BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**27}
 _BLOCKS_PER_THREAD = 16
+_SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 6
+_TRUSTED_RECALL = 0.98
 
 
 class Scorer(Protocol):
     reads_recency: bool
     fits_to_score: bool
+
+    @property
+    def has_shortlists(self) -> bool: ...
 
     @property
     def device(self) -> torch.device: ...
@@ -31,6 +37,9 @@ class Scorer(Protocol):
 
     def score_known(self, histories: SparseRows, users: Tensor) -> Tensor:
         """The same for users who were in training."""
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        """About `size` items for each row that hold its best, with the scores that `score` gives them."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Queries:
     only: csr_array | None = None  # each row's own allow list
     allowed: np.ndarray | None = None  # a mask over items, for all rows
     users: np.ndarray | None = None  # training rows, if the histories are those users' own
+    lists_seen: bool = False  # if not, `excluded` covers the histories
 
     def __len__(self) -> int:
         return int(self.histories.shape[0])
@@ -49,7 +59,7 @@ class Queries:
     def rows(self, chosen: slice | np.ndarray) -> "Queries":
         parts = self.histories, self.excluded, self.only, self.users
         histories, excluded, only, users = (None if part is None else part[chosen] for part in parts)
-        return Queries(histories, excluded, only, self.allowed, users)
+        return Queries(histories, excluded, only, self.allowed, users, self.lists_seen)
 
 
 class Lists(NamedTuple):
@@ -75,36 +85,76 @@ def best_of(scores: Tensor, queries: Queries, k: int) -> Lists:
     return Lists(items.cpu().numpy(), scores.gather(1, items.clamp(min=0)).cpu().numpy())
 
 
-def score_block(scorer: Scorer, queries: Queries) -> Tensor:
+def best_of_shortlist(shortlist: Shortlist, queries: Queries, k: int) -> tuple[Lists, np.ndarray]:
+    """The same for a shortlist, and which rows' lists are full and can be trusted."""
+    items, scores, cut = shortlist
+    barred = items == NO_ITEM
+    if queries.allowed is not None:
+        barred |= ~torch.from_numpy(queries.allowed).take(items)
+    if queries.excluded is not None:
+        barred |= are_in_rows(items, SparseRows.of(queries.excluded))
+    if queries.only is not None:
+        barred |= ~are_in_rows(items, SparseRows.of(queries.only))
+    places = top_k(scores.masked_fill_(barred, -torch.inf), k).numpy()
+    rows, trusted = np.arange(len(places))[:, None], (places != NO_ITEM).sum(1) == k
+    lists = Lists(items.numpy()[rows, places], scores.numpy()[rows, places])
+    if cut is not None:  # the chance that an item as good as each listed one made the shortlist
+        chances = torch.special.ndtr((torch.from_numpy(lists.scores) - cut[0]) / cut[1])
+        trusted &= chances.mean(1).numpy() >= _TRUSTED_RECALL
+    return lists, trusted
+
+
+def _histories(scorer: Scorer, queries: Queries) -> SparseRows:
     histories = SparseRows.of(queries.histories, scorer.device)
-    if not scorer.reads_recency:
-        histories = histories.with_values(torch.ones_like(histories.values))
+    return histories if scorer.reads_recency else histories.with_values(torch.ones_like(histories.values))
+
+
+def score_block(scorer: Scorer, queries: Queries) -> Tensor:
     with torch.no_grad():
         if queries.users is None:
-            return scorer.score(histories)
-        return scorer.score_known(histories, torch.from_numpy(queries.users).long().to(scorer.device))
+            return scorer.score(_histories(scorer, queries))
+        return scorer.score_known(_histories(scorer, queries), torch.from_numpy(queries.users).long().to(scorer.device))
 
 
-def block_spans(n_rows: int, n_items: int, device: torch.device) -> list[tuple[int, int]]:
-    rows = max(1, _BLOCK_CELLS[device.type] // n_items)
+def block_spans(n_rows: int, cells_per_row: int, device: torch.device) -> list[tuple[int, int]]:
+    rows = max(1, _BLOCK_CELLS[device.type] // cells_per_row)
     if device.type == "cpu":
         rows = min(rows, _BLOCK_ROWS, max(8, -(-n_rows // thread_count())))
     return spans(n_rows, -(-n_rows // rows))
 
 
 def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
-    def rank_block(span: tuple[int, int]) -> Lists:
-        block = queries if span == (0, len(queries)) else queries.rows(slice(*span))
-        with torch.inference_mode(not scorer.fits_to_score):  # it saves a fifth of a small operation's time
-            return best_of(score_block(scorer, block), block, k)
+    """On a large catalogue a list comes from a shortlist if it can, then from a longer one, then from every item."""
+    n_items = queries.histories.shape[1]
+    k, size = min(k, n_items), max(5 * k // 2, _SHORTEST_LIST)
+    lists = Lists(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
+    is_open = np.ones(len(queries), bool)
 
-    if not len(queries):
-        shape = 0, min(k, queries.histories.shape[1])
-        return Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
-    blocks = block_spans(len(queries), queries.histories.shape[1], scorer.device)
+    def settle(wanted: np.ndarray, size: int | None) -> None:
+        def settle_block(span: tuple[int, int]) -> None:
+            rows = wanted[slice(*span)]
+            block = queries if len(rows) == len(queries) else queries.rows(rows)
+            with torch.inference_mode(not scorer.fits_to_score):  # it saves a fifth of a small operation's time
+                if size is None:
+                    lists.items[rows], lists.scores[rows] = best_of(score_block(scorer, block), block, k)
+                    return
+                found, trusted = best_of_shortlist(scorer.shortlist(_histories(scorer, block), size), block, k)
+            if trusted.any():
+                rows = rows[trusted]
+                lists.items[rows], lists.scores[rows], is_open[rows] = *(part[trusted] for part in found), False
+
+        if len(wanted):
+            blocks = block_spans(len(wanted), size or n_items, scorer.device)
+            parallel_map(settle_block, blocks) if scorer.device.type == "cpu" else list(map(settle_block, blocks))
+
     with pool_only():
-        ranked = parallel_map(rank_block, blocks) if scorer.device.type == "cpu" else list(map(rank_block, blocks))
-    return Lists(*map(np.concatenate, zip(*ranked, strict=True)))
+        if scorer.has_shortlists and not queries.lists_seen:
+            has_history = row_lengths(queries.histories) > 0
+            while size <= min(_LONGEST_LIST, n_items // 2) and is_open.any():
+                settle(np.flatnonzero(is_open & has_history), size)
+                size *= _WIDENING
+        settle(np.flatnonzero(is_open), None)
+    return lists
 
 
 def chunks(n_rows: int, k: int) -> Iterator[slice]:

@@ -73,7 +73,7 @@ def read(path: FilePath) -> tuple[Contents, str]:
                 raise GcvqaeError(
                     f"{path} has format version {version}, and this gcvqae reads up to {FORMAT_VERSION}. Upgrade it."
                 )
-            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            arrays = {name: file.get_tensor(name).copy() for name in file.offset_keys()}  # onto huge pages
     except GcvqaeError:
         raise
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:

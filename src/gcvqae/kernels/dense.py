@@ -15,7 +15,7 @@ from gcvqae.kernels.threads import parallel_spans, thread_count
 
 _RECYCLED_SIZES = 2**18, 2**25 + 2**21
 _spare: deque[np.ndarray] = deque(maxlen=4)
-FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
+_FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
 
 
 def _aligned(size: int) -> np.ndarray:
@@ -72,11 +72,11 @@ def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> Tensor:
 
 
 def all_dots(queries: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:
-    """queries @ table' + bias, without gradients. For few queries on a CPU, the table may be of bytes."""
+    """queries @ table' + bias, without gradients."""
     queries, table = queries.detach(), table.detach()
     if not compiled_for(table):
         return torch.nn.functional.linear(queries, table, bias)
-    if len(queries) > FEW_QUERIES:
+    if len(queries) > _FEW_QUERIES:
         result = multiply_into(scratch((len(queries), len(table)), table.device), queries, table.T)
     else:
         result = torch.empty(len(queries), len(table))
@@ -91,7 +91,7 @@ def all_dots(queries: Tensor, table: Tensor, bias: Tensor | None = None) -> Tens
 def dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     total = np.float32(0)
     for k in range(len(left)):
-        total += left[k] * np.float32(right[k])
+        total += left[k] * right[k]
     return total
 
 
@@ -101,10 +101,10 @@ def _few_dots(queries: np.ndarray, table: np.ndarray, result: np.ndarray, first:
         for query in range(len(queries)):
             a = b = c = d = np.float32(0)
             for k in range(table.shape[1]):
-                a += queries[query, k] * np.float32(table[row, k])
-                b += queries[query, k] * np.float32(table[row + 1, k])
-                c += queries[query, k] * np.float32(table[row + 2, k])
-                d += queries[query, k] * np.float32(table[row + 3, k])
+                a += queries[query, k] * table[row, k]
+                b += queries[query, k] * table[row + 1, k]
+                c += queries[query, k] * table[row + 2, k]
+                d += queries[query, k] * table[row + 3, k]
             result[query, row], result[query, row + 1], result[query, row + 2], result[query, row + 3] = a, b, c, d
     for row in range(last - (last - first) % 4, last):
         for query in range(len(queries)):

@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 import torch
+from llvmlite import ir
+from numba.core import cgutils
 from torch import Tensor
 
 # Reordering lets sums use vector instructions. Infinities and NaN keep their meaning.
@@ -21,3 +23,22 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def compiled_for(tensor: Tensor) -> bool:
     """Whether a kernel serves this tensor. If not, as on a GPU or for ONNX, plain PyTorch does."""
     return tensor.is_cpu and not torch.compiler.is_exporting()
+
+
+@numba.extending.intrinsic
+def prefetch(typing_context: Any, array: Any, place: Any) -> Any:
+    """In a kernel, start fetching the element at `place` in a C-ordered array's flat order. It cannot fault."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
+
+    return numba.void(array, numba.int64), generate
+
+
+@kernel
+def prefetch_row(table: Any, row: int) -> None:
+    for k in range(0, table.shape[1], 16):  # floats in a cache line
+        prefetch(table, row * table.shape[1] + k)

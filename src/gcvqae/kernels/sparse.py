@@ -10,8 +10,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.kernels.dense import dot, large_empty
-from gcvqae.kernels.jit import compiled_for, kernel
+from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
 from gcvqae.kernels.threads import parallel_spans
+
+_AHEAD = 3  # table rows on their way from memory while one is used
 
 
 def offsets(lengths: Tensor) -> Tensor:
@@ -19,10 +21,10 @@ def offsets(lengths: Tensor) -> Tensor:
 
 
 def sorted_order(numbers: Tensor) -> Tensor:
-    """A stable argsort of numbers below 2**31."""
+    """A stable argsort, along the last dimension, of numbers below 2**31."""
     if not compiled_for(numbers):
         return numbers.argsort(stable=True)
-    keys = numbers.numpy().astype(np.int64) << 32 | np.arange(len(numbers))
+    keys = numbers.numpy().astype(np.int64) << 32 | np.arange(numbers.shape[-1])
     keys.sort()  # NumPy sorts plain integers many times faster than anything sorts by key
     return torch.from_numpy(keys & 0xFFFFFFFF)
 
@@ -43,9 +45,10 @@ class SparseRows:
         return cls(starts, columns, values, matrix.shape[1])
 
     @classmethod
-    def one_hot(cls, columns: Tensor, width: int) -> Self:
-        starts = torch.arange(len(columns) + 1, device=columns.device)
-        return cls(starts, columns.int(), torch.ones_like(columns, dtype=torch.float32), width)
+    def ones_at(cls, columns: Tensor, width: int) -> Self:
+        """Ones at rows x places column numbers."""
+        starts = torch.arange(len(columns) + 1, device=columns.device) * columns.shape[1]
+        return cls(starts, columns.flatten().int(), torch.ones(columns.numel(), device=columns.device), width)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -189,6 +192,7 @@ def _dots(
 ) -> None:  # fmt: skip
     for row in range(first, last):
         for entry in range(starts[row], starts[row + 1]):
+            prefetch_row(table, columns[min(entry + _AHEAD, len(columns) - 1)])
             result[entry] = dot(left[row], table[columns[entry]])
 
 

@@ -12,14 +12,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.data.matrix import column_lengths, row_lengths
-from gcvqae.evaluation.holdout import Holdout
+from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
 from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import spans, thread_count
 from gcvqae.models.base import Model, Options
-from gcvqae.nn.byte_table import ByteTable
 from gcvqae.nn.copula import copula_noise
-from gcvqae.nn.layers import Dense
+from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.spectral import spectral_vectors
@@ -103,7 +102,7 @@ class GCVQAEModel(Model[GCVQAE]):
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
-        self.items = ByteTable(n_items, options.width, rate=given(options.learning_rate), on_sphere=True)
+        self.items = Table(n_items, options.width, rate=given(options.learning_rate), on_sphere=True)
         self.correlation = Dense(options.width, options.width) if options.copula else None
         self.quantiser = Quantiser(options.codes, options.group_size, decay=_CODE_DECAY) if options.quantise else None
 
@@ -115,17 +114,12 @@ class GCVQAEModel(Model[GCVQAE]):
         log, table = SparseRows.of(matrix, self.device), self.items.weight.data
         table.copy_(spectral_vectors(log, self.item_counts, table, given(self.options.spectral_rounds)))
 
-    def fit(self, matrix: csr_array, run: Run, epochs: int | None = None, validation: Holdout | None = None) -> Trace:
-        trace = super().fit(matrix, run, epochs, validation)
-        self.items.round()
-        return trace
-
     def settle(self) -> None:
-        self.items.forget_bytes()
         counts = self.item_counts.clamp(min=1)
         # An item that no one else likes says little about taste, and would let the network learn its user by heart.
         self.input_weights = (1 - 0.9 / counts) * counts ** -given(self.options.input_damping)
         self.prior = given(self.options.popularity) * counts.log()
+        self.index = DotIndex(self.items.weight, self.prior)
 
     def mean(self, histories: SparseRows, step: Step | None = None) -> Tensor:
         """mu, scaled so that each dimension has about unit variance."""
@@ -142,7 +136,14 @@ class GCVQAEModel(Model[GCVQAE]):
         return normalize(z) * ((histories.lengths > 0)[:, None] / given(self.options.temperature))
 
     def score(self, histories: SparseRows) -> Tensor:
-        return self.items.biased_scores(self.query(histories), self.prior)
+        return self.items.scores(self.query(histories), self.prior)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return uses_shortlists(self.item_counts)
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        return self.index.shortlist(self.query(histories), histories, size)
 
     def item_vectors(self) -> Tensor:
         return self.items.weight

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from scipy.sparse import csr_array
@@ -11,8 +11,9 @@ from torch import Tensor
 from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation, find_hits, ideal_gain
-from gcvqae.kernels.products import sparse_product, term_moments
-from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.products import dense_product, largest_cells, term_moments
+from gcvqae.kernels.shortlist import Shortlist, are_in_rows, rising, uses_shortlists
+from gcvqae.kernels.sparse import SparseRows, sorted_order
 from gcvqae.kernels.threads import parallel_map
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model
@@ -58,6 +59,14 @@ def squash(scores: Tensor) -> Tensor:
     return (100 * scores.abs()).log1p_().copysign_(scores)
 
 
+class Candidates(NamedTuple):
+    """Rows x candidates, best first."""
+
+    items: Tensor
+    blended: Tensor
+    moments: Tensor  # the count, sum and sum of squares of the regression's terms
+
+
 class HybridModel(Model[Hybrid]):
     choice: Tensor
     trends: Tensor
@@ -99,7 +108,10 @@ class HybridModel(Model[Hybrid]):
 
     def settle(self) -> None:
         self.log_counts = self.item_counts.clamp(min=1).log()
-        self.has_trends = bool(self.trends.any())
+        self.has_trends, self.chosen = bool(self.trends.any()), int(self.choice)
+        if not _BLEND <= self.chosen < len(self.parts):
+            raise ValueError("the choice names no part")
+        self.lean = torch.where(self.item_counts > 0, self.trends / _NETWORK_SHARE, _LAST)
         for part in self.parts:
             part.settle()
 
@@ -109,53 +121,83 @@ class HybridModel(Model[Hybrid]):
 
     def blend(self, histories: SparseRows) -> Tensor:
         """A fixed mix for every item, on the scale of the network's logits."""
-        scores = self.network.score(histories)
-        cells, values = sparse_product(histories, self.smooth.weights.rows)
-        scores.view(-1).index_add_(0, cells, squash(values), alpha=1 / _NETWORK_SHARE)
-        return scores
+        linear = dense_product(histories, self.smooth.weights.rows)
+        return self.network.score(histories).add_(squash(linear), alpha=1 / _NETWORK_SHARE)
 
-    def describe(self, histories: SparseRows, blend: Tensor) -> tuple[Tensor, Tensor]:
-        """The best items by `blend`, and their rows x features x candidates description.
+    def candidates(self, histories: SparseRows, blend: Tensor | None = None) -> Candidates:
+        """The best items by the blend and the trend. Seen items are candidates only where there are too few others."""
+        count, weights = self.options.candidates, self.smooth.weights.rows
+        if self.pools:  # what neither the network nor the regression ranks high is not high in their blend
+            queries, index = self.network.query(histories), self.network.index
+            likely = index.search(queries, histories, count)[0]
+            pool = rising(torch.cat([likely, largest_cells(histories, weights, likely, count)[0]], 1))
+            moments = term_moments(histories, weights, pool)
+            blend = index.scores(queries, pool.clamp(min=0)).add_(squash(moments[..., 1]), alpha=1 / _NETWORK_SHARE)
+            merits = (blend + self.lean.take(pool)).masked_fill_(are_in_rows(pool, histories), 2 * _LAST)
+            places = top_k(merits.masked_fill_(pool == NO_ITEM, -torch.inf), count)
+            moments = moments.gather(1, places[..., None].expand(-1, -1, 3))
+            return Candidates(pool.gather(1, places), blend.gather(1, places), moments)
+        blend = self.blend(histories) if blend is None else blend
+        merits = blend + self.lean
+        merits.view(-1).index_fill_(0, histories.cells, 2 * _LAST)
+        items = top_k(merits, count)
+        return Candidates(items, blend.gather(1, items), term_moments(histories, weights, items))
 
-        Seen items come last, so they are candidates only where there are too few others.
-        """
-        flat, seen = blend.view(-1), histories.cells
-        kept = flat.index_select(0, seen)
-        flat.index_fill_(0, seen, _LAST)
-        items = top_k(blend, self.options.candidates)
-        flat.index_copy_(0, seen, kept)
-        count, total, squares = term_moments(histories, self.smooth.weights.rows, items).unbind(-1)
+    def describe(self, histories: SparseRows, candidates: Candidates) -> Tensor:
+        """rows x features x candidates."""
+        items, blended, (count, total, squares) = *candidates[:2], candidates.moments.unbind(-1)
         sharp = term_moments(histories, self.sharp.weights.rows, items)[..., 1]
         dense = self.dense.score(histories).gather(1, items) if self.dense else total
         linear = squash(torch.stack([total, sharp, dense, squares.sqrt()], 1)).unbind(1)
-        blended, lengths = blend.gather(1, items), histories.lengths.clamp(min=1)[:, None]
+        lengths = histories.lengths.clamp(min=1)[:, None]
         network = blended.sub(linear[0], alpha=1 / _NETWORK_SHARE).log_softmax(1)
         taste = histories.row_sums(self.log_counts.index_select(0, histories.columns))[:, None] / lengths
-        behind = (blended - blended[:, :1]).mul_(_NETWORK_SHARE)
+        behind = (blended - blended.amax(1, keepdim=True)).mul_(_NETWORK_SHARE)
         features = behind, network, count.log1p(), self.log_counts.take(items), lengths.log(), taste, *linear
-        return items, torch.stack(torch.broadcast_tensors(*features), 1)
+        return torch.stack(torch.broadcast_tensors(*features), 1)
+
+    def ranked(self, histories: SparseRows, candidates: Candidates) -> Tensor:
+        if self.chosen == _BLEND:
+            return self.trends.take(candidates.items).add_(candidates.blended, alpha=_NETWORK_SHARE)
+        return self.ranker(self.describe(histories, candidates)).log_softmax(1) + self.trends.take(candidates.items)
+
+    def weighted(self, histories: SparseRows) -> SparseRows:
+        is_timed = not bool((histories.values == 1).all())
+        return favouring_recent(histories, self.options.recency) if is_timed else histories
 
     def score(self, histories: SparseRows) -> Tensor:
-        if not bool((histories.values == 1).all()):
-            histories = favouring_recent(histories, self.options.recency)
-        if (choice := int(self.choice)) == _RANKER:
-            scores = self.reranked(histories, self.blend(histories))
-        elif choice == _BLEND:
-            scores = self.blend(histories).mul_(_NETWORK_SHARE)
-        else:
-            part = self.parts[choice]
-            scores = part.score(histories) if part is self.network else squash(part.score(histories))
-        return scores.add_(self.trends) if self.has_trends else scores
-
-    def reranked(self, histories: SparseRows, scores: Tensor) -> Tensor:
-        """Candidates get log-probabilities. The other items follow in the blend's order, so any k or filter works."""
-        items, features = self.describe(histories, scores)
-        ranked, blended = self.ranker(features).log_softmax(1), scores.gather(1, items)
-        shift = ranked.amin(1, keepdim=True) - blended.amin(1, keepdim=True)
+        """The candidates lead. The other items follow in the blend's order, so that any k or filter works."""
+        histories = self.weighted(histories)
+        if self.chosen >= 0:
+            scores = (part := self.parts[self.chosen]).score(histories)
+            return (scores if part is self.network else squash(scores)).add_(self.trends)
+        candidates = self.candidates(histories, scores := self.blend(histories))
+        ranked, flat = self.ranked(histories, candidates), scores.mul_(_NETWORK_SHARE).add_(self.trends).view(-1)
         # Seen items stand where they did against the best candidate, for callers who list them too.
-        lift = ranked[:, 0] - blended[:, 0] - shift[:, 0]
-        scores.add_(shift - 1e-3).view(-1).index_add_(0, histories.cells, lift.index_select(0, histories.rows))
-        return scores.scatter_(1, items, ranked)
+        lift = ranked[:, 0] - scores.gather(1, candidates.items[:, :1])[:, 0]
+        of_seen = flat.index_select(0, histories.cells) + lift.index_select(0, histories.rows)
+        flat.index_fill_(0, histories.cells, _LAST)
+        best_other = scores.scatter_(1, candidates.items, _LAST).amax(1, keepdim=True)
+        scores += ranked.amin(1, keepdim=True) - best_other - 1e-3
+        flat.index_copy_(0, histories.cells, of_seen)
+        return scores.scatter_(1, candidates.items, ranked)
+
+    @property
+    def pools(self) -> bool:
+        return uses_shortlists(self.item_counts)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return self.pools and (self.chosen < 0 or (self.parts[self.chosen].has_shortlists and not self.has_trends))
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        histories = self.weighted(histories)
+        if self.chosen >= 0:
+            found = (part := self.parts[self.chosen]).shortlist(histories, size)
+            return found if part is self.network else found._replace(scores=squash(found.scores))
+        candidates = self.candidates(histories)
+        order = sorted_order(candidates.items)
+        return Shortlist(candidates.items.gather(1, order), self.ranked(histories, candidates).gather(1, order))
 
     def fit(self, matrix: csr_array, run: Run, epochs: int | None = None, validation: Holdout | None = None) -> Trace:
         for regression in self.regressions:
@@ -167,8 +209,9 @@ class HybridModel(Model[Hybrid]):
                 trace.evaluations = self.choose(validation, run)
             except KeyboardInterrupt:  # the parts are ready, and the plain blend needs no more
                 run.interrupted = True
-            if (choice := int(self.choice)) >= 0:
-                trace.notes.append(f"{self.parts[choice].label} alone did best on validation, so it gives the lists.")
+            if self.chosen >= 0:
+                best = self.parts[self.chosen].label
+                trace.notes.append(f"{best} alone did best on validation, so it gives the lists.")
         return trace
 
     def choose(self, validation: Holdout, run: Run) -> dict[str, Evaluation]:
@@ -178,13 +221,14 @@ class HybridModel(Model[Hybrid]):
 
         def describe(span: tuple[int, int]) -> tuple[Tensor, Tensor]:
             block = SparseRows.of(histories[slice(*span)], self.device)
-            items, features = self.describe(block, self.blend(block).masked_fill_(self.item_counts == 0, _LAST))
+            items, features = (found := self.candidates(block)).items, self.describe(block, found)
             cells = items + self.n_items * torch.arange(len(block), device=self.device)[:, None]
             unusable = torch.isin(cells, block.cells) | (self.item_counts[items] == 0)
             return items.masked_fill(unusable, NO_ITEM), features
 
+        cells = self.options.candidates if self.pools else self.n_items
         with torch.no_grad():
-            blocks = parallel_map(describe, block_spans(len(validation), self.n_items, self.device))
+            blocks = parallel_map(describe, block_spans(len(validation), cells, self.device))
         candidates, features = (torch.cat(parts) for parts in zip(*blocks, strict=True))
         items = candidates.cpu().numpy()
         lessons = find_hits(items, validation.targets), 1 / ideal_gain(row_lengths(validation.targets), 100)
@@ -197,6 +241,7 @@ class HybridModel(Model[Hybrid]):
             _BLEND: validation.judge(items),
         } | found
         self.choice.fill_(best := max(found, key=lambda choice: found[choice][DECIDING_METRIC]))
+        self.settle()
         return {self.label: found[best]} | {
             f"{part.label} alone": found[place] for place, part in enumerate(self.parts)
         }

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from gcvqae.data.matrix import entry_rows, keep_entries, row_lengths
 from gcvqae.kernels.dense import scratch
+from gcvqae.kernels.products import largest_cells, term_moments
+from gcvqae.kernels.shortlist import Shortlist, rising, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, OptionsType
 from gcvqae.nn.sparse_weights import SparseWeights
@@ -66,3 +68,14 @@ class NeighbourModel(ClosedForm[OptionsType], Generic[OptionsType]):
     def score(self, histories: SparseRows) -> Tensor:
         scores = scratch((len(histories), self.n_items), self.device).copy_(self.tie_break)
         return histories.add_product(self.weights.rows, scores)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return uses_shortlists(self.item_counts)
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        nothing = torch.empty(len(histories), 0, dtype=torch.int64)
+        items, bounds = largest_cells(histories, self.weights.rows, nothing, size)
+        items = rising(items)
+        scores = term_moments(histories, self.weights.rows, items)[..., 1] + self.tie_break.take(items)
+        return Shortlist(items, scores, (bounds[:, None] + 2 * _TIE_BREAK, torch.tensor(1e-12)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gcvqae.data.matrix import row_lengths
 from gcvqae.kernels.ridge import improve_rows
+from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
@@ -80,6 +81,7 @@ class WMFModel(Model[WMF]):
 
     def settle(self) -> None:
         self.spread = self.items.weight.data.square().sum(0)
+        self.index = DotIndex(self.items.weight, torch.zeros_like(self.item_counts))
 
     def user_vectors(self, histories: SparseRows) -> Tensor:
         users = self.spread.new_zeros(len(histories), len(self.spread))
@@ -91,6 +93,13 @@ class WMFModel(Model[WMF]):
 
     def score(self, histories: SparseRows) -> Tensor:
         return self.items.scores(self.user_vectors(histories))
+
+    @property
+    def has_shortlists(self) -> bool:
+        return uses_shortlists(self.item_counts)
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        return self.index.shortlist(self.user_vectors(histories), histories, size)
 
 
 def align(leader: Tensor, *followers: Tensor) -> Tensor:

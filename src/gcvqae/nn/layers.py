@@ -67,7 +67,7 @@ class Table(Layer):
         """table[numbers]."""
         if step is None:
             return nn.functional.embedding(numbers, self.weight.detach())
-        return self.pool(SparseRows.one_hot(numbers.flatten(), len(self.weight)), step).unflatten(0, numbers.shape)
+        return self.pool(SparseRows.ones_at(numbers.reshape(-1, 1), len(self.weight)), step).unflatten(0, numbers.shape)
 
     def mean_of_trained(self) -> Tensor:
         """The mean of the rows that have had an update."""

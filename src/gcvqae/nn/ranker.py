@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from gcvqae.nn.layers import Dense, Layer
 
+_CACHED_ROWS = 32
+
 
 class Ranker(Layer):
     """It adds to the first feature, and starts by adding nothing."""
@@ -24,9 +26,14 @@ class Ranker(Layer):
 
     def forward(self, features: Tensor) -> Tensor:
         """rows x candidates scores, from rows x features x candidates."""
-        x = (features - self.centre[:, None]) / self.spread[:, None]
-        hidden = torch.baddbmm(self.first.bias[:, None], self.first.weight.expand(len(x), -1, -1), x)
-        return features[:, 0] + (self.output[None] @ hidden.sigmoid_() * 4 + self.direct[None] @ x)[:, 0]
+        weight, direct = self.first.weight / self.spread, self.direct / self.spread  # so features are never rescaled
+        bias = self.first.bias - weight @ self.centre
+        parts = []
+        for block in features.split(_CACHED_ROWS if features.is_cpu else len(features)):
+            hidden = torch.baddbmm(bias[:, None], weight.expand(len(block), -1, -1), block).sigmoid_()
+            parts.append(torch.bmm((4 * self.output).expand(len(block), 1, -1), hidden))
+        linear = torch.bmm(direct.expand(len(features), 1, -1), features)
+        return (torch.cat(parts) + linear)[:, 0] + (features[:, 0] - direct @ self.centre)
 
     def become_mean_of(self, members: list["Ranker"]) -> None:
         """Their hidden units side by side."""

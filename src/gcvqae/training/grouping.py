@@ -23,7 +23,7 @@ def groups_of_similar(users: Tensor, vectors_of: Callable[[Tensor], Tensor], ran
     shuffled = users[torch.randperm(len(users), generator=random, device=users.device)]
     for pool in shuffled.tensor_split(-(-len(users) // _POOL_USERS)):
         vectors, count = torch.cat(parallel_map(vectors_of, pool.split(2048))), -(-len(pool) // GROUP_USERS)
-        nearest = SparseRows.one_hot(_closest(vectors, vectors[:count]), count)
+        nearest = SparseRows.ones_at(_closest(vectors, vectors[:count])[:, None], count)
         centres = torch.nn.functional.normalize(nearest.transposed().times(vectors))
         groups += pool[_closest(vectors, centres).argsort(stable=True)].tensor_split(count)
     return [groups[place] for place in torch.randperm(len(groups), generator=random, device=users.device).tolist()]

@@ -15,6 +15,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.kernels.dense import release_scratch
+from gcvqae.kernels.shortlist import Shortlist
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.training.run import Run
 
@@ -65,6 +66,14 @@ class Trainable(nn.Module):
     def score_known(self, histories: SparseRows, users: Tensor) -> Tensor:
         """The same for users who were in training."""
         return self.score(histories)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return False
+
+    def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
+        """About `size` items for each row that hold its best, with the scores that `score` gives them."""
+        raise NotImplementedError
 
     def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
         """Prepare to learn from `matrix`, starting at the present weights."""

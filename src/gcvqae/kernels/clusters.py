@@ -1,0 +1,21 @@
+"""k-means by cosine."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.threads import parallel_map
+
+
+def closest(vectors: Tensor, centres: Tensor) -> Tensor:
+    return torch.cat(parallel_map(lambda block: (block @ centres.T).max(1).indices, vectors.split(2048)))
+
+
+def cluster_centres(shuffled: Tensor, count: int, rounds: int) -> Tensor:
+    """Unit centres, which start from the first vectors."""
+    centres = normalize(shuffled[:count])
+    for _ in range(rounds):
+        members = SparseRows.ones_at(closest(shuffled, centres)[:, None], count).transposed()
+        centres = normalize(members.times(shuffled))
+    return centres
