@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 import accuracy
+import gpu
 import serving
 import speed
 from harness import WORK, Split
@@ -31,6 +32,7 @@ JOBS = {
     "queries": (speed.queries, "gowalla"),
     "serving": (serving.throughput, "gowalla"),
     "swaps": (serving.swaps, "gowalla"),
+    "gpu": (gpu.gpu, "gowalla"),
 }
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

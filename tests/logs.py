@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 import gcvqae
 
@@ -37,3 +38,15 @@ def lists_by_user(result):
 def write_csv(path, pairs):
     path.write_text("user_id,item_id\n" + "".join(f"{user},{item}\n" for user, item in pairs))
     return path
+
+
+def assert_same_lists(first, second):
+    """Up to the rounding that differs between one row and many."""
+    assert first["user_id"] == second["user_id"]
+    np.testing.assert_allclose(first["score"], second["score"], rtol=1e-3, atol=2e-3)
+    assert np.mean(np.array(first["item_id"]) == second["item_id"]) > 0.95
+
+
+def assert_same_weights(first, second):
+    weights = [recommender.model.state_dict() for recommender in (first, second)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0, check_device=False)

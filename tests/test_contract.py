@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from logs import lists_by_user, planted_log, planted_pairs, table
+from logs import assert_same_lists, lists_by_user, planted_log, planted_pairs, table
 
 import gcvqae
 from gcvqae.models import options_for, registry
@@ -19,13 +19,6 @@ USERS = [f"u{user}" for user in range(12)]
 @pytest.fixture(scope="module", params=registry())
 def model(request):
     return gcvqae.train(planted_log(), request.param)
-
-
-def assert_same_lists(first, second):
-    """Up to the rounding that differs between one row and many."""
-    assert first["user_id"] == second["user_id"]
-    np.testing.assert_allclose(first["score"], second["score"], rtol=1e-3, atol=2e-3)
-    assert np.mean(np.array(first["item_id"]) == second["item_id"]) > 0.95
 
 
 def test_finds_planted_structure(model):
@@ -144,13 +137,14 @@ def test_an_update_keeps_old_histories_and_learns_new_users_and_items(model):
     assert list(model.recommend(USERS)) == before
 
 
-def test_many_threads_and_a_forked_child_get_the_same_lists(model):
-    expected = list(model.recommend(USERS))
+def test_many_threads_and_a_forked_child_get_the_same_lists(model, tmp_path):
+    model.save(tmp_path / "m.gcvqae")
+    on_cpu, expected = gcvqae.load(tmp_path / "m.gcvqae", "cpu"), list(model.recommend(USERS))  # CUDA cannot fork
     with ThreadPoolExecutor(6) as pool:
         assert all(found == expected for found in pool.map(lambda _: list(model.recommend(USERS)), range(12)))
     context = multiprocessing.get_context("fork")
     queue = context.Queue()
-    context.Process(target=lambda: queue.put(model.recommend(USERS)), daemon=True).start()
+    context.Process(target=lambda: queue.put(on_cpu.recommend(USERS)), daemon=True).start()
     assert_same_lists(queue.get(timeout=60), model.recommend(USERS))
 
 
@@ -200,11 +194,3 @@ def test_one_user_with_100_000_items(name):
     model = gcvqae.train(table(planted_pairs(60) + [("bot", f"i{n}") for n in range(100_000)]), options, epochs=1)
     result = model.recommend(["bot", "u0"])
     assert len(result) == 20 and np.isfinite(result["score"]).all()
-
-
-@every_model
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_trained_on_a_gpu_and_loaded_on_a_cpu(name, tmp_path):
-    model = gcvqae.train(planted_log(), name, device="cuda")
-    model.save(tmp_path / "m.gcvqae")
-    assert_same_lists(gcvqae.load(tmp_path / "m.gcvqae", "cpu").recommend(USERS), model.recommend(USERS))

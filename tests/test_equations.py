@@ -32,7 +32,7 @@ def fitted(name, shape=(40, 14), epochs=2, **options):
 
 
 def weights_of(model):
-    return model.score(SparseRows.one_hot(torch.arange(model.n_items), model.n_items)).numpy()
+    return model.score(SparseRows.ones_at(torch.arange(model.n_items)[:, None], model.n_items)).numpy()
 
 
 def regularised_gram(x, l2=2, p=0.4, b=0.3):

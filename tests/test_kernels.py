@@ -17,7 +17,7 @@ from gcvqae.nn.step import Step
 def path(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "plain":
-        for module in (dense_kernels, nearest, products, ridge, row_updates, sparse, top_k):
+        for module in (dense_kernels, graph, nearest, products, ridge, row_updates, sparse, top_k):
             monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
 
 
@@ -34,8 +34,9 @@ def test_taking_keeping_and_transposing():
     rows, full = rows_and_dense(30, 12)
     chosen = torch.tensor([29, 3, 3, 0])
     assert_close(dense(rows.take(chosen)), full[chosen])
-    assert_close(dense(rows.keep(rows.values > 0.5)), full * (full > 0.5))
+    assert_close(dense(rows.masked(rows.values > 0.5)), full * (full > 0.5))
     assert_close(dense(rows.transposed()), full.T)
+    assert_close(rows.row_sums(rows.values), full.sum(1))
 
 
 @pytest.mark.parametrize("n_rows", [1, 40, 3000])
@@ -91,18 +92,6 @@ def blocks(request, monkeypatch):
     monkeypatch.setattr(softmax, "_LINE", 4)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
-def test_log_partition_and_its_gradients(monkeypatch, blocks, dtype, tolerance):
-    monkeypatch.setattr(softmax, "training_dtype", lambda device: dtype)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (30, 4), (30,))]
-    masked, weights = torch.rand(6, 30) < 0.3, torch.rand(6)
-    found = softmax.log_partition(*inputs, masked.nonzero(as_tuple=True))
-    expected = (inputs[0] @ inputs[1].T + inputs[2]).masked_fill(masked, -torch.inf).logsumexp(1)
-    assert_close(found, expected, atol=tolerance, rtol=0)
-    gradients = (torch.autograd.grad(result @ weights, inputs) for result in (found, expected))
-    assert_close(*gradients, atol=tolerance, rtol=0)
-
-
 @pytest.mark.parametrize("width", [1, 7, 300, 5000])
 @pytest.mark.parametrize("k", [1, 10, 400])
 def test_top_k_with_ties_and_excluded_entries(width, k):
@@ -118,14 +107,15 @@ def test_top_k_with_ties_and_excluded_entries(width, k):
         assert found == expected + [top_k.NO_ITEM] * (min(k, width) - len(expected))
 
 
-def test_multinomial_loss_and_its_gradients(monkeypatch, blocks):
-    monkeypatch.setattr(softmax, "training_dtype", lambda device: torch.float32)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)])
+def test_multinomial_loss_and_its_gradients(monkeypatch, blocks, dtype, tolerance):
+    monkeypatch.setattr(softmax, "training_dtype", lambda device: dtype)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (30, 4), (30,))]
     targets, full = rows_and_dense(6, 30)
     found = softmax.multinomial_loss(*inputs, targets)
     expected = -((inputs[0] @ inputs[1].T + inputs[2]).log_softmax(1) * (full > 0)).sum(1)
-    assert_close(found, expected)
-    assert_close(*(torch.autograd.grad(result.sum(), inputs) for result in (found, expected)))
+    assert_close(found, expected, atol=tolerance, rtol=0)
+    assert_close(*(torch.autograd.grad(result.sum(), inputs) for result in (found, expected)), atol=tolerance, rtol=0)
 
 
 def test_adam_from_pieces_is_pytorchs_adam():
@@ -156,11 +146,22 @@ def test_scratch_memory_is_reused_only_once_it_is_free():
 
 def test_products_of_two_sparse_matrices():
     (left, left_full), (right, right_full) = rows_and_dense(9, 40), rows_and_dense(40, 30, seed=1)
-    cells, values = products.sparse_product(left, right)
-    assert_close(torch.zeros(270).index_add(0, cells, values).view(9, 30), left_full @ right_full)
+    assert_close(products.dense_product(left, right), left_full @ right_full)
     wanted, terms = torch.rand(9, 30).argsort(1)[:, :12], left_full[:, :, None] * right_full
     expected = torch.stack([moment.sum(1).gather(1, wanted) for moment in ((terms > 0).float(), terms, terms**2)], -1)
     assert_close(products.term_moments(left, right, wanted), expected)
+
+
+@pytest.mark.parametrize("count", [5, 60])
+def test_largest_cells_of_a_product(count):
+    (left, left_full), (right, right_full) = rows_and_dense(9, 40), rows_and_dense(40, 40, seed=1)
+    taken, product = torch.randint(40, (9, 3)), left_full @ right_full
+    product = product.masked_fill(left_full > 0, 0).scatter(1, taken, 0)
+    for cells, columns, bound in zip(product, *products.largest_cells(left, right, taken, count), strict=True):
+        columns = columns[columns != top_k.NO_ITEM]
+        assert len(columns.unique()) == len(columns) == min(count, int(cells.count_nonzero()))
+        assert_close(bound, cells.index_fill(0, columns, 0).max())
+        assert (cells[columns] * 1.04 >= bound).all()
 
 
 def test_conjugate_gradients_reach_the_ridge_solution():

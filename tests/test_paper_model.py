@@ -97,7 +97,7 @@ def test_the_kl_term_is_that_of_the_full_gaussian(name):
 def test_the_tuned_model_really_uses_its_copula_and_quantiser():
     (model, histories), step = build("gcvqae"), new_step()
     model.settle()
-    model.loss(histories, [12, 8], NegativeSampler(model.item_counts, 20, 0.5, step.random), step).backward()
+    model.loss(histories, 2, NegativeSampler(model.item_counts, 20, 0.5, step.random), step).backward()
     assert model.correlation.weight.grad.any()
     from_codes = model.quantiser.codebook[model.codes(histories)].flatten(1)
     logits = torch.nn.functional.normalize(from_codes) @ model.items.weight.T / model.options.temperature
@@ -109,10 +109,10 @@ def test_sampled_negatives_are_unbiased_and_own_items_are_marked():
     counts, group = torch.bincount(log.columns).float() ** 3, log.take(torch.arange(0, 40, 4))
     sampler, totals = NegativeSampler(counts, 40, 0.4, step.random), torch.zeros(2, 60)
     for _ in range(2000):
-        items, sizes, chances, own = sampler.draw(group, [6, 4], step)
-        totals[torch.repeat_interleave(torch.tensor(sizes)), items] += 1 / chances
+        negatives = sampler.draw(group, 2, step)
+        totals.scatter_add_(1, negatives.items, 1 / negatives.chances)
     assert_close(totals / 2000, torch.ones(2, 60), atol=0.3, rtol=0)
     assert totals.mean() / 2000 == pytest.approx(1, abs=0.02)
-    likes = torch.from_numpy(group.to_scipy().toarray()).split([6, 4])
-    for liked, drawn, cells in zip(likes, items.split(sizes), own, strict=True):
-        assert sorted(torch.stack(cells, 1).tolist()) == liked[:, drawn].nonzero().tolist()
+    likes = torch.from_numpy(group.to_scipy().toarray()).view(2, 5, 60) > 0
+    expected = likes.gather(2, negatives.items[:, None].expand(-1, 5, -1)) & negatives.chances[:, None].isfinite()
+    assert_close(negatives.without_own(torch.zeros_like(negatives.chances), 10) < 0, expected)

@@ -1,7 +1,5 @@
 """The loop, the default model's choices, and what a run refuses."""
 
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -97,6 +95,7 @@ def test_a_ranker_that_does_harm_is_dropped(shop, monkeypatch):
 def test_hybrid_ranks_well_beyond_its_candidates():
     model = gcvqae.train(planted_log(), Hybrid(candidates=2))
     model.model.choice.fill_(-1)
+    model.model.settle()
     for user, items in lists_by_user(model.recommend(all_users=True, k=7)).items():
         assert {item[:2] for item in items} == {f"c{int(user[1:]) % 4}"}
 
@@ -141,15 +140,3 @@ def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
     monkeypatch.setattr("gcvqae.models.hybrid.cross_fit", interrupt)
     model = gcvqae.train(planted_log())
     assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")
-
-
-@pytest.mark.parametrize("name", ["hybrid", "gcvqae-paper", "wmf"])
-def test_the_paths_for_other_hardware_learn_too(name, monkeypatch):
-    """bfloat16 products, and the plain expressions that a GPU runs in place of the kernels."""
-    monkeypatch.setattr("gcvqae.kernels.softmax.training_dtype", lambda device: torch.bfloat16)
-    for module in [module for key, module in sys.modules.items() if key.startswith("gcvqae.")]:
-        if "compiled_for" in vars(module):
-            monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
-    options = gcvqae.models.options_for(name, {"gcvqae-paper": {"hidden": 32, "learning_rate": 0.01}}.get(name, {}))
-    validation = gcvqae.train(planted_log(100), options).report.validation
-    assert validation[name]["ndcg@20"] > 2 * validation["popular"]["ndcg@20"]

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from gcvqae.recommender import Recommender as Recommender
     from gcvqae.recommender import load as load
 
+__version__ = "0.1.0"
+
 # Each name loads on first use, so that the command line starts without PyTorch.
 _HOMES = {
     "Log": "data.log",
@@ -41,8 +43,6 @@ __all__ = ["GcvqaeError", "models", *_HOMES]
 def __getattr__(name: str) -> Any:
     if name == "models":
         return import_module("gcvqae.models")
-    if name == "__version__":
-        return import_module("importlib.metadata").version("gcvqae")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"gcvqae.{_HOMES[name]}"), name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from gcvqae.errors import GcvqaeError
 
 FilePath = str | os.PathLike[str]
+SCRATCH_PATTERN = ".*.part"
 
 
 def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
@@ -29,7 +30,7 @@ def replacing(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[Path]
     """A scratch file that takes the place of `path` only once it is whole and on disk."""
     check_output(path, inputs)
     target = Path(path).expanduser().resolve()
-    scratch = target.with_name(f".{secrets.token_hex(8)}.part")
+    scratch = target.with_name(SCRATCH_PATTERN.replace("*", secrets.token_hex(8)))
     try:
         scratch.touch(mode=target.stat().st_mode if target.exists() else 0o666, exist_ok=False)
         mode = (target if target.exists() else scratch).stat().st_mode

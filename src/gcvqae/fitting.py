@@ -1,13 +1,15 @@
 """From a log to a trained recommender: validate, stop early, then learn from every row."""
 
+import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from scipy.sparse import csr_array
 
-from gcvqae import models
+from gcvqae import __version__, models
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import with_values
 from gcvqae.data.merging import distinct_pairs, joined
@@ -16,23 +18,29 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
+from gcvqae.files import FilePath
+from gcvqae.kernels.team import Team
 from gcvqae.kernels.threads import limit_threads
 from gcvqae.models.base import Model, Options
 from gcvqae.models.popular import Popular
 from gcvqae.recommender import Recommender
+from gcvqae.training.checkpoints import Checkpoints
 from gcvqae.training.loop import Trace
 from gcvqae.training.report import TrainingReport
 from gcvqae.training.run import Observer, Run, choose_device
 
 
 @contextmanager
-def running(seed: int, device: str | None = None, threads: int | None = None, progress: bool = False) -> Iterator[Run]:
+def running(
+    seed: int, device: str | None = None, threads: int | None = None, progress: bool = False, team: Team | None = None
+) -> Iterator[Run]:
     from gcvqae.training.progress import ProgressBar
 
     if threads is not None and not 1 <= threads <= 1024:
         raise GcvqaeError("threads must be between 1 and 1024.")
-    with limit_threads(threads):
-        yield Run(seed, choose_device(device), ProgressBar() if progress else Observer())
+    team = team or Team()
+    with limit_threads(threads), team.connected():
+        yield Run(seed, choose_device(device), ProgressBar() if progress and team.leads else Observer(), team=team)
 
 
 def read_likes(source: Any) -> Log:
@@ -41,7 +49,7 @@ def read_likes(source: Any) -> Log:
         from gcvqae.data.reading import read
 
         source = read(source)
-    if not source.liked.nnz:
+    if not (len(source) if source.likes is None else source.likes.any()):
         raise GcvqaeError("The log holds no likes: every rating is below the threshold. Lower --min-rating.")
     return source
 
@@ -56,7 +64,8 @@ def validated(options: Options, validation: Holdout, run: Run) -> tuple[Model, T
 def fit(options: Options, matrix: csr_array, run: Run, epochs: int | None = None) -> tuple[Model, TrainingReport]:
     """The values of `matrix` say how recent each like is."""
     started, report = time.perf_counter(), TrainingReport(seed=run.seed)
-    recency, matrix = matrix, with_values(matrix)
+    is_timed = matrix.data.min() < 1
+    recency, matrix = matrix, with_values(matrix) if is_timed else matrix
     validation = None if epochs else validation_split(matrix, run.seed)
     if validation is None:
         model = options.create(matrix, run)
@@ -67,6 +76,7 @@ def fit(options: Options, matrix: csr_array, run: Run, epochs: int | None = None
                 "items that others like too. The model has learnt from every row, and its quality is unmeasured."
             )
     else:
+        validation = replace(validation, team=run.team)
         model, trace, evaluation = validated(options, validation, run)
         popularity = validation.evaluate(Popular().create(validation.train, run))
         evaluations = {options.name: evaluation} | trace.evaluations | {Popular.name: popularity}
@@ -74,7 +84,7 @@ def fit(options: Options, matrix: csr_array, run: Run, epochs: int | None = None
         if options.name != Popular.name and evaluation[DECIDING_METRIC] <= popularity[DECIDING_METRIC]:
             report.notes.append("On the validation users, nothing that was learnt beats recommending popular items.")
         model = _refitted_unless_interrupted(model, matrix, run, trace, report)
-    if recency.data.min() < 1:
+    if is_timed:
         model.follow_time(recency)
     report.epochs, report.best_epoch, report.interrupted = trace.epochs, trace.best_epoch, run.interrupted
     report.notes += trace.notes
@@ -98,6 +108,17 @@ def _refitted_unless_interrupted(
     return model
 
 
+def _job_name(matrix: csr_array, options: Options, epochs: int | None, run: Run) -> str:
+    """A digest of all that decides the model, so that neither checkpoints nor ranks of two jobs are ever mixed."""
+    digest = hashlib.sha256(repr((__version__, options, epochs, run.seed, run.device.type, matrix.shape)).encode())
+    for part in (matrix.indptr, matrix.indices):
+        digest.update(part.data)
+    start = int.from_bytes(digest.digest()[:7])
+    if run.team.fewest(start) != -run.team.fewest(-start):
+        raise GcvqaeError("The ranks differ in their log, options, seed or version. Give every host the same.")
+    return digest.hexdigest()
+
+
 def train(
     log: Any,
     model: str | Options = models.DEFAULT,
@@ -107,6 +128,8 @@ def train(
     device: str | None = None,
     threads: int | None = None,
     progress: bool = False,
+    checkpoints: FilePath | None = None,
+    distributed: bool = False,
 ) -> Recommender:
     """Train a recommender. Its `report` has the validation metrics and each epoch's figures.
 
@@ -119,12 +142,16 @@ def train(
         device: "cpu" or "cuda". The default is a GPU if there is one.
         threads: The default is every core that the process may use.
         progress: Show a progress bar on standard error.
+        checkpoints: A folder to save progress in, so that the same call resumes. Delete it once the model is saved.
+        distributed: Under torchrun, share the work with the other ranks, which must all make the same call.
     """
     options = models.options_for(model)
     if epochs is not None and epochs < 1:
         raise GcvqaeError("epochs must be 1 or more.")
-    with running(seed, device, threads, progress) as run:
+    with running(seed, device, threads, progress, Team.of_torchrun() if distributed else None) as run:
         log = distinct_pairs(read_likes(log))
+        if checkpoints is not None or run.team.size > 1:
+            run.checkpoints = Checkpoints(checkpoints, _job_name(log.liked, options, epochs, run), run.team)
         trained, report = fit(options, recent_likes(log, clock := clock_of(log)), run, epochs)
     report.min_rating, report.clock = log.account.min_rating, clock
     return Recommender(trained, log, report)

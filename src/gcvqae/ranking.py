@@ -15,9 +15,9 @@ from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 
-_BLOCK_ROWS = 192
+_BLOCK_ROWS = {"cpu": 192, "cuda": 4096}
 _BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**27}
-_BLOCKS_PER_THREAD = 16
+_CHUNK_ROWS = 2**14
 _SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 6
 _TRUSTED_RECALL = 0.98
 
@@ -117,9 +117,9 @@ def score_block(scorer: Scorer, queries: Queries) -> Tensor:
 
 
 def block_spans(n_rows: int, cells_per_row: int, device: torch.device) -> list[tuple[int, int]]:
-    rows = max(1, _BLOCK_CELLS[device.type] // cells_per_row)
+    rows = max(1, min(_BLOCK_ROWS[device.type], _BLOCK_CELLS[device.type] // cells_per_row))
     if device.type == "cpu":
-        rows = min(rows, _BLOCK_ROWS, max(8, -(-n_rows // thread_count())))
+        rows = min(rows, max(8, -(-n_rows // thread_count())))
     return spans(n_rows, -(-n_rows // rows))
 
 
@@ -159,5 +159,5 @@ def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
 
 def chunks(n_rows: int, k: int) -> Iterator[slice]:
     """Runs of rows whose lists are small enough to hold at once, and many enough to keep every thread busy."""
-    size = max(1, min(_BLOCK_ROWS * _BLOCKS_PER_THREAD * thread_count(), 2**22 // k))
+    size = max(1, min(_CHUNK_ROWS, 2**22 // k))
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))

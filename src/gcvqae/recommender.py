@@ -78,6 +78,7 @@ class Recommender:
         include_seen: bool = False,
         variety: float = 0.0,
         unknown: Literal["popular", "error"] = "popular",
+        share: tuple[int, int] = (0, 1),
     ) -> Iterator[pa.Table]:
         """Lists as a stream of Arrow tables of bounded size.
 
@@ -92,6 +93,7 @@ class Recommender:
             include_seen: Also list what the user has seen, as for repeat purchases.
             variety: From 0 to 1: how far to trade accuracy for less popular items.
             unknown: What an unknown user gets: popular items with `personal` false, or an error.
+            share: (i, n) gives the ith, from 0, of n equal shares of the lists, for a job on several machines.
         """
         k = min(_whole_number(k), len(self.log.items))
         if not 0 <= variety <= 1:
@@ -99,6 +101,9 @@ class Recommender:
         if unknown not in ("popular", "error"):
             raise GcvqaeError("unknown must be 'popular' or 'error'.")
         audience = self._directory.audience(users, history, all_users, strict=unknown == "error")
+        if not 0 <= share[0] < share[1]:
+            raise GcvqaeError("share must be (i, n), with i from 0 to n - 1.")
+        audience = audience.rows(slice(*(len(audience) * (share[0] + end) // share[1] for end in (0, 1))))
         filters = self._directory.filter(allow), self._directory.filter(deny)
 
         def table(part: Audience) -> pa.Table:

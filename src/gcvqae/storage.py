@@ -1,6 +1,5 @@
 """The model file: one safetensors file. docs/model-file.md describes it."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -8,21 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import safetensors.numpy
 import torch
-from safetensors import SafetensorError, safe_open
 
+from gcvqae import tensor_file
 from gcvqae.data.ids import Ids
 from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError
-from gcvqae.files import FilePath, replacing
+from gcvqae.files import FilePath
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models import options_for
 from gcvqae.models.base import Model
+from gcvqae.tensor_file import Arrays, Metadata
 from gcvqae.training.report import TrainingReport
 
 FORMAT, FORMAT_VERSION = "gcvqae", 1
-Arrays = dict[str, np.ndarray]
 
 
 class Contents(NamedTuple):
@@ -41,7 +39,6 @@ def write(path: FilePath, contents: Contents) -> str:
     starts = np.searchsorted(log.user_codes, np.arange(len(log.users) + 1, dtype=np.int32))
     events = {"starts": starts, "items": log.item_codes, "likes": log.likes, "times": log.times}
     arrays |= {f"histories/{name}": column for name, column in events.items() if column is not None}
-    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -50,51 +47,30 @@ def write(path: FilePath, contents: Contents) -> str:
         "trained_users": str(model.n_users),
         "report": report.model_dump_json(),
     }
-    checksum = _checksum(metadata, arrays)
-    with replacing(path, log.account.files) as scratch:
-        try:
-            safetensors.numpy.save_file(arrays, scratch, metadata | {"checksum": checksum})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-    return checksum
+    return tensor_file.write(path, arrays, metadata, log.account.files)
 
 
 def read(path: FilePath) -> tuple[Contents, str]:
     """The contents, on the CPU, and their checksum."""
     if not Path(path).expanduser().is_file():
         raise GcvqaeError(f"There is no model file {path}.")
+
+    def check_format(metadata: Metadata) -> None:
+        if metadata.get("format") != FORMAT:
+            raise GcvqaeError(f"{path} is a safetensors file, but not a gcvqae model.")
+        if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+            raise GcvqaeError(
+                f"{path} has format version {version}, and this gcvqae reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+
+    arrays, metadata = tensor_file.read(path, check_format)
     try:
-        # Reading, not mapping: a mapped file that someone overwrites would crash the process.
-        with safe_open(Path(path).expanduser(), "numpy", backend="pread") as file:
-            metadata = dict(file.metadata() or {})
-            if metadata.get("format") != FORMAT:
-                raise GcvqaeError(f"{path} is a safetensors file, but not a gcvqae model.")
-            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
-                raise GcvqaeError(
-                    f"{path} has format version {version}, and this gcvqae reads up to {FORMAT_VERSION}. Upgrade it."
-                )
-            arrays = {name: file.get_tensor(name).copy() for name in file.offset_keys()}  # onto huge pages
-    except GcvqaeError:
-        raise
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise GcvqaeError(f"{path} is not a gcvqae model file, or it is cut short or damaged ({error}).") from error
-    if (checksum := metadata.pop("checksum", "")) != _checksum(metadata, arrays):
-        raise GcvqaeError(f"{path} is damaged or was altered: its checksum does not match.")
-    try:
-        return _unpack_contents(metadata, arrays), checksum
+        return _unpack_contents(metadata, arrays), metadata["checksum"]
     except (ValueError, KeyError, TypeError, IndexError, RuntimeError, OverflowError, pa.ArrowException) as error:
         raise GcvqaeError(f"{path} does not hold a usable model: {' '.join(str(error).split())[:200]}") from error
 
 
-def _checksum(metadata: dict[str, str], arrays: Arrays) -> str:
-    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
-    digest = hashlib.sha256(json.dumps([metadata, layout], sort_keys=True).encode())
-    for name in sorted(arrays):
-        digest.update(arrays[name].reshape(-1).data)
-    return digest.hexdigest()
-
-
-def _unpack_contents(metadata: dict[str, str], arrays: Arrays) -> Contents:
+def _unpack_contents(metadata: Metadata, arrays: Arrays) -> Contents:
     users, items = Ids(_unpack("users", arrays)), Ids(_unpack("items", arrays))
     titles = _unpack("titles", arrays) if "titles/bytes" in arrays else None
     starts, item_codes = arrays["histories/starts"], arrays["histories/items"]

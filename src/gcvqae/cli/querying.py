@@ -44,7 +44,10 @@ def recommend(
         raise GcvqaeError("Reading options apply to --history, which was not given.")
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.kernels.team import Team
 
+    if (team := Team.of_torchrun()).size > 1:
+        output = terminal.part_file(output, team.rank, team.size)
     recommender = gcvqae.load(model, device)
     recommender = recommender.with_titles(**titles) if titles else recommender
     log = terminal.read_log(history, reading, recommender) if history else None
@@ -55,6 +58,7 @@ def recommend(
     tables = recommender.recommend_in_parts(
         users or None, history=items or log, all_users=all_users, k=k, allow=allow or None, deny=deny or None,
         include_seen=include_seen, variety=variety, unknown="error" if strict else "popular",
+        share=(team.rank, team.size),
     )  # fmt: skip
     inputs: list[Any] = [
         model,

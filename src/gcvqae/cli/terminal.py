@@ -27,7 +27,7 @@ def say(*lines: str) -> None:
         print(printable(line), file=sys.stderr)
 
 
-def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None) -> "Log":
+def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None, quiet: bool = False) -> "Log":
     """Read, and account for every row. Ratings are judged as those of the `model`'s training log were."""
     from gcvqae.data.public import PUBLIC_SETS, load_public
     from gcvqae.data.reading import read
@@ -37,7 +37,7 @@ def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" =
         log = load_public(source, **reading)
     else:
         log = read(source, **({"default_min_rating": model.report.min_rating} if model else {}), **reading)
-    say(*log.account.lines())
+    say(*() if quiet else log.account.lines())
     return log
 
 
@@ -45,6 +45,18 @@ def check_model_output(output: Path, source: str) -> None:
     check_output(output, [source])
     if output.is_file() and output.stat().st_size and not is_meant_as_model(output):
         raise GcvqaeError(f"{output} exists and is not a model, so it is left as it is. Give another name.")
+
+
+def part_file(folder: Path | None, rank: int, ranks: int) -> Path:
+    """Where one of several ranks writes its share. Parts that another number of ranks left there are removed."""
+    if folder is None or folder.suffix.lower() not in ("", ".parquet") or folder.is_file():
+        raise GcvqaeError("Several ranks write a folder of Parquet parts. Name it with -o, such as -o lists.parquet.")
+    folder.mkdir(exist_ok=True)
+    ending = f"-of-{ranks:05}.parquet"
+    for old in folder.glob("part-?????-of-?????.parquet"):
+        if not old.name.endswith(ending):
+            old.unlink(missing_ok=True)
+    return folder / f"part-{rank:05}{ending}"
 
 
 def save(model: "Recommender", output: Path, histories: bool) -> None:

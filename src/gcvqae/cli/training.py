@@ -44,15 +44,24 @@ def train(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Train a model on a log, show how good it is, and save it."""
+    """Train a model on a log, show how good it is, and save it. A run that was cut off resumes."""
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.kernels.team import Team
+    from gcvqae.training.checkpoints import discard
 
-    terminal.check_model_output(output, log)
-    events = terminal.read_log(log, reading)
+    leads, folder = Team.of_torchrun().leads, output.with_name(f"{output.name}.checkpoints")
+    if leads:
+        terminal.check_model_output(output, log)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
-    trained = gcvqae.train(events, options, epochs=epochs, seed=seed, device=device, threads=threads, progress=True)
-    _finish(trained, output, histories)
+    settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
+    trained = gcvqae.train(
+        terminal.read_log(log, reading, quiet=not leads), options, **settings, progress=True, checkpoints=folder,
+        distributed=True,
+    )  # fmt: skip
+    if leads:
+        _finish(trained, output, histories)
+        discard(folder)
 
 
 def _finish(trained: Any, output: Path, histories: bool) -> None:

@@ -9,17 +9,18 @@ import pyarrow.compute as pc
 
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.log import Log
+from gcvqae.data.matrix import binary_matrix, entry_rows
 
 
 def distinct_pairs(log: Log) -> Log:
     """One event per user and item, in that order. It is a like if any was, and has the latest time."""
+    if log.likes is None and log.times is None:  # the matrix is quicker to make than a sort, and is needed anyway
+        seen = binary_matrix(log.user_codes, log.item_codes, log.shape)
+        distinct = replace(log, user_codes=entry_rows(seen), item_codes=seen.indices, weights=None)
+        vars(distinct)["seen"] = seen
+        return distinct
     cells = log.user_codes.astype(np.int64) * len(log.items) + log.item_codes
-    likes = times = None
-    if log.likes is None and log.times is None:
-        cells.sort()
-    else:
-        order = cells.argsort()
-        cells = cells[order]
+    cells, likes, times = cells[order := cells.argsort()], None, None
     firsts = np.flatnonzero(np.diff(cells, prepend=-1))
     if log.likes is not None:
         likes = np.logical_or.reduceat(log.likes[order], firsts)

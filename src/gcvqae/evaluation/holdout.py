@@ -1,14 +1,17 @@
 """Data to train on, and the hidden items that a model trained on it should find."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 
 from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
+from gcvqae.kernels.team import Team
+from gcvqae.kernels.threads import spans
 from gcvqae.ranking import Queries, Scorer, chunks, rank
 
 
@@ -18,6 +21,7 @@ class Holdout:
     users: np.ndarray  # whose each query is, in random order; a user may have several
     queries: Queries
     targets: csr_array
+    team: Team = field(default_factory=Team)  # the ranks that share the ranking
 
     def __len__(self) -> int:
         return len(self.users)
@@ -42,6 +46,10 @@ class Holdout:
         """Rank the whole catalogue for every query."""
         card = self.scorecard(cutoffs)
         for chunk in chunks(len(self), max(cutoffs)):
-            targets = self.targets[chunk]
-            card.add(rank(scorer, self.queries.rows(chunk), max(cutoffs)).items, targets, row_lengths(targets))
+            queries, targets = self.queries.rows(chunk), self.targets[chunk]
+            found = self.team.map(
+                lambda share: {"items": torch.from_numpy(rank(scorer, share, max(cutoffs)).items)},
+                [queries.rows(slice(*span)) for span in spans(len(queries), self.team.size)],
+            )
+            card.add(np.concatenate([part["items"] for part in found]), targets, row_lengths(targets))
         return card.result().by_user(self.users)

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import parallel_map
+from gcvqae.kernels.threads import by_blocks
 
 
 def closest(vectors: Tensor, centres: Tensor) -> Tensor:
-    return torch.cat(parallel_map(lambda block: (block @ centres.T).max(1).indices, vectors.split(2048)))
+    return by_blocks(lambda block: (block @ centres.T).max(1).indices, vectors)
 
 
 def cluster_centres(shuffled: Tensor, count: int, rounds: int) -> Tensor:

@@ -14,7 +14,7 @@ from gcvqae.kernels.jit import compiled_for, kernel
 from gcvqae.kernels.threads import parallel_spans, thread_count
 
 _RECYCLED_SIZES = 2**18, 2**25 + 2**21
-_spare: deque[np.ndarray] = deque(maxlen=4)
+_spare: deque[np.ndarray] = deque(maxlen=6)
 _FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
 
 
@@ -69,6 +69,16 @@ def training_dtype(device: torch.device) -> torch.dtype:
 def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """result = left @ right, whatever precision the factors are in."""
     return torch.mm(left, right, out=result) if left.dtype == result.dtype else result.copy_(left @ right)
+
+
+def pick(tensor: Tensor, rows: Tensor) -> Tensor:
+    """tensor[rows], in the form whose gradient adds up in a fixed order on this device."""
+    return tensor.index_select(0, rows) if compiled_for(tensor) else tensor[rows]
+
+
+def add_at(result: Tensor, rows: Tensor, amounts: Tensor) -> Tensor:
+    """result[rows] += amounts, with repeats, in a fixed order."""
+    return result.index_add_(0, rows, amounts) if compiled_for(result) else result.index_put_((rows,), amounts, True)
 
 
 def all_dots(queries: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from typing import Any
 
 import faiss
 import numpy as np
@@ -41,7 +42,9 @@ class FastScan:
             # Where each vector's large coordinates start, so that its code is as long along it as it is itself.
             lengths = vectors.norm(dim=1)
             share = ((lengths / longest - _SMALL) / (1 - _SMALL)).clamp(1e-6, 1)
-            _encode((vectors @ rotation).numpy(), ((-2 * share.log() / padded).sqrt() * lengths).numpy(), codes[:, 2:-1])
+            _encode(
+                (vectors @ rotation).numpy(), ((-2 * share.log() / padded).sqrt() * lengths).numpy(), codes[:, 2:-1]
+            )
             codes[:, -1] = ((bias[block] - self.lowest) / step).round().numpy()
             return codes
 
@@ -82,7 +85,7 @@ class FastScan:
             faiss.omp_set_num_threads(threads)
 
 
-def _index_of(codes: np.ndarray, rows: np.ndarray) -> faiss.Index:
+def _index_of(codes: np.ndarray, rows: np.ndarray) -> Any:
     pairs = 2 * (codes.shape[1] - 2)
     unused = faiss.IndexFlatIP(2 * pairs)  # we choose the clusters to scan
     plain = faiss.IndexIVFPQ(unused, unused.d, _MOST_CLUSTERS, pairs, 4, faiss.METRIC_INNER_PRODUCT)
@@ -92,7 +95,7 @@ def _index_of(codes: np.ndarray, rows: np.ndarray) -> faiss.Index:
     faiss.copy_array_to_vector(centroids.ravel(), plain.pq.centroids)
     plain.is_trained, plain.by_residual = True, False
     plain.add_sa_codes(codes, rows)
-    index = faiss.IndexIVFPQFastScan(plain)
+    index: Any = faiss.IndexIVFPQFastScan(plain)
     index.referenced_objects, index.orig_invlists = [unused], None
     index.nprobe, index.implem = _MOST_CLUSTERS, 11  # a query at a time, nearest cluster first, into a reservoir
     return index

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gcvqae.kernels.jit import compiled_for
 from gcvqae.kernels.sparse import SparseRows, offsets, sorted_order
 
 
@@ -26,6 +27,8 @@ class _SymmetricProduct(torch.autograd.Function):
 
 def block_dots(vectors: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """vectors[rows] @ vectors[columns]' within each group, with no copy of a vector for each pair."""
+    if not compiled_for(vectors):
+        return vectors[rows] @ vectors[columns].mT
     left, right = (nodes.flatten() for nodes in torch.broadcast_tensors(rows[:, :, None], columns[:, None]))
     return _PairDots.apply(vectors, left, right).view(*rows.shape, -1)
 

@@ -25,8 +25,7 @@ def compiled_for(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
-@numba.extending.intrinsic
-def prefetch(typing_context: Any, array: Any, place: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, place: Any) -> Any:
     """In a kernel, start fetching the element at `place` in a C-ordered array's flat order. It cannot fault."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -36,6 +35,9 @@ def prefetch(typing_context: Any, array: Any, place: Any) -> Any:
         builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
 
     return numba.void(array, numba.int64), generate
+
+
+prefetch: Any = numba.extending.intrinsic(_prefetch)
 
 
 @kernel

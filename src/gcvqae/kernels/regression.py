@@ -6,10 +6,13 @@ No co-occurrence matrix is stored: one item's row of it is counted, used and for
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 
 from gcvqae.kernels.jit import kernel
-from gcvqae.kernels.threads import parallel_spans
+from gcvqae.kernels.team import Tensors
+
+SOLUTION = "items", "counts", "sources", "weights"
 
 
 class Problem(NamedTuple):
@@ -25,36 +28,47 @@ class Problem(NamedTuple):
     tolerance: float  # stop once no weight moves by more than this share of the largest
 
 
-def regress_on_neighbours(matrix: csr_array, problem: Problem) -> csr_array:
-    """Items x items weights for a binary matrix. Column j predicts item j."""
-    n_items, by_item = matrix.shape[1], matrix.T.tocsr()
-    norms = by_item @ problem.user_weights
-    arrays = [part for m in (matrix, by_item) for part in (m.indptr.astype(np.uint64), m.indices.view(np.uint32))]
+class Regressions:
+    """For a binary matrix. Each item's is independent of the others', so they can be solved in any parts."""
 
-    def solve(first: int, last: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        counts = np.zeros(last - first, np.int64)
-        sources, weights = (np.empty((last - first) * problem.neighbours, dtype) for dtype in (np.int32, np.float32))
-        _solve(*arrays, norms, problem, first, counts, sources, weights)
-        return counts, sources[: counts.sum()].copy(), weights[: counts.sum()].copy()
+    def __init__(self, matrix: csr_array, problem: Problem) -> None:
+        by_item = matrix.T.tocsr()
+        self.problem, self.norms = problem, by_item @ problem.user_weights
+        self.arrays = [
+            part for rows in (matrix, by_item) for part in (rows.indptr.astype(np.uint64), rows.indices.view(np.uint32))
+        ]
 
-    solved = parallel_spans(solve, n_items, work=20.0 * matrix.nnz * problem.neighbours)
-    counts, sources, weights = map(np.concatenate, zip(*solved, strict=True))
+    def solve(self, items: np.ndarray) -> Tensors:
+        """For these items: how many weights each has, and the weights with their sources."""
+        counts, room = np.zeros(len(items), np.int64), len(items) * self.problem.neighbours
+        sources, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+        # NumPy gives these huge pages, and on a large log the time goes to fetching from them at random.
+        residuals = np.zeros((len(self.problem.user_weights), 2), np.float32)
+        residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
+        together = np.zeros_like(self.norms, np.float32)
+        _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
+        found = items, counts, sources[: counts.sum()], weights[: counts.sum()]
+        return dict(zip(SOLUTION, map(torch.from_numpy, found), strict=True))
+
+
+def weight_matrix(parts: list[Tensors], n_items: int) -> csr_array:
+    """Items x items, where column j predicts item j. It empties `parts` as it goes, to spare memory."""
+    items, counts, sources, weights = (np.concatenate([part.pop(name) for part in parts]) for name in SOLUTION)
     starts = np.append(0, counts.cumsum()).astype(np.int32 if len(weights) < 2**31 else np.int64)
-    return csr_array((weights, sources, starts), shape=(n_items, n_items)).T.tocsr()
+    by_target = csr_array((weights, sources, starts), shape=(n_items, n_items))
+    del weights, sources
+    by_target = by_target[items.argsort()]
+    return by_target.T.tocsr()
 
 
 @kernel
 def _solve(
     user_starts: np.ndarray, user_items: np.ndarray, item_starts: np.ndarray, item_users: np.ndarray,
-    norms: np.ndarray, problem: Problem, first: int, counts: np.ndarray, sources: np.ndarray, weights: np.ndarray,
+    norms: np.ndarray, problem: Problem, items: np.ndarray, residuals: np.ndarray, together: np.ndarray,
+    counts: np.ndarray, sources: np.ndarray, weights: np.ndarray,
 ) -> None:  # fmt: skip
-    n_items, n_users = len(norms), len(problem.user_weights)
-    together, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.uint32)
-    residuals = np.zeros((n_users, 2), np.float32)  # beside each user's weight, so that one fetch brings both
-    for user in range(n_users):
-        residuals[user, 1] = problem.user_weights[user]
-    written = 0
-    for item in range(first, first + len(counts)):
+    touched, written = np.empty(len(norms) + 1, np.uint32), 0
+    for place, item in enumerate(items):
         n_touched = 0
         for user in item_users[item_starts[item] : item_starts[item + 1]]:
             weight = residuals[user, 0] = residuals[user, 1]
@@ -69,7 +83,7 @@ def _solve(
             if found[position] != 0:
                 sources[written], weights[written] = chosen[position], found[position]
                 written += 1
-                counts[item - first] += 1
+                counts[place] += 1
         _clear(residuals, chosen, item, item_starts, item_users)
 
 

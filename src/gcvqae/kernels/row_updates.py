@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from gcvqae.kernels.dense import dot
-from gcvqae.kernels.jit import compiled_for, kernel
+from gcvqae.kernels.dense import dot, scratch
+from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
 from gcvqae.kernels.sparse import SparseRows, add_row, offsets, sorted_order
 from gcvqae.kernels.threads import parallel_spans
 
@@ -27,13 +27,20 @@ class Piece(NamedTuple):
 
 def _by_table_row(pieces: list[Piece]) -> tuple[Tensor, SparseRows, Tensor]:
     """The touched rows, and the two factors whose product is their gradient."""
-    sources = torch.cat([piece.sources for piece in pieces])
+    blocks = [piece.sources.detach() for piece in pieces]
+    sources = torch.cat(blocks, out=scratch((sum(map(len, blocks)), blocks[0].shape[1]), blocks[0].device))
     columns = torch.cat([piece.pattern.columns for piece in pieces])
     values = torch.cat([piece.pattern.values.detach() for piece in pieces])
-    origins = torch.repeat_interleave(torch.cat([piece.pattern.lengths for piece in pieces])).int()
-    order = sorted_order(columns)
-    touched, counts = columns.index_select(0, order).unique_consecutive(return_counts=True)
-    starts = offsets(counts)
+    lengths = torch.cat([piece.pattern.lengths for piece in pieces])
+    origins, order = torch.repeat_interleave(lengths, output_size=len(columns)).int(), sorted_order(columns)
+    columns = columns.index_select(0, order)
+    if compiled_for(sources):
+        touched, counts = columns.unique_consecutive(return_counts=True)
+        starts = offsets(counts)
+    else:  # room for as many rows as there can be, since counting them would stop a GPU; the spare ones are empty
+        places = torch.arange(min(len(columns), pieces[0].pattern.width) + 1, device=columns.device)
+        starts = torch.searchsorted(offsets(columns.diff() != 0), places)
+        touched = torch.where(starts.diff() > 0, columns[starts[:-1].clamp(max=len(columns) - 1)], places[:-1])
     mixing = SparseRows(starts, origins.index_select(0, order), values.index_select(0, order), len(sources))
     return touched, mixing, sources
 
@@ -77,9 +84,10 @@ def adagrad_step(table: Tensor, squares: Tensor, pieces: list[Piece], rate: floa
     rows, gradient = table[touched], mixing.times(sources)
     if on_sphere:
         gradient -= (gradient * rows).sum(1, keepdim=True) * rows
-    squares[touched] += gradient.square().mean(1)
-    rows -= rate * gradient * (squares[touched, None] + EPSILON).rsqrt()
-    table[touched] = torch.nn.functional.normalize(rows) if on_sphere else rows
+    squares.index_add_(0, touched, gradient.square().mean(1))
+    moved = rows - rate * gradient * (squares[touched, None] + EPSILON).rsqrt()
+    moved = torch.nn.functional.normalize(moved) if on_sphere else moved
+    table.index_add_(0, touched, (moved - rows) * (mixing.lengths > 0)[:, None])
 
 
 @kernel
@@ -92,6 +100,7 @@ def _adagrad(
     gradient = np.zeros(width, np.float32)
     for position in range(first, last):
         row = table[touched[position]]
+        prefetch_row(table, touched[min(position + 2, last - 1)])
         add_row(starts, origins, values, sources, position, gradient)
         if on_sphere:
             outward = dot(gradient, row)

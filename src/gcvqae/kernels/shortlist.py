@@ -1,6 +1,7 @@
 """The few items of a large catalogue that are worth scoring exactly."""
 
 import sys
+from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -49,7 +50,10 @@ class DotIndex:
     """Shortlists by queries @ table' + bias. It is built on first use."""
 
     def __init__(self, table: Tensor, bias: Tensor) -> None:
-        self.table, self.bias = table.detach(), bias
+        self.table, self.bias = table, bias
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "DotIndex":
+        return DotIndex(*deepcopy((self.table, self.bias), memo))
 
     def shortlist(self, queries: Tensor, histories: SparseRows, size: int) -> Shortlist:
         items, estimates = self.search(queries, histories, size)
@@ -82,11 +86,11 @@ class DotIndex:
         """A few long vectors would coarsen the scale of all, and they top many lists. They are scored exactly."""
         from gcvqae.kernels.fast_scan import HEADROOM, FastScan
 
-        lengths = self.table.norm(dim=1)
+        lengths = (table := self.table.detach()).norm(dim=1)
         typical = float(lengths.square().mean().sqrt())
         longest = max(HEADROOM * typical, float(np.quantile(lengths.numpy(), 1 - _MOST_LONG)), 1e-12)
         long, rest = ((lengths > longest).nonzero()[:, 0], (lengths <= longest).nonzero()[:, 0])
-        return FastScan(self.table, self.bias, rest, longest), long, self.table[long]
+        return FastScan(table, self.bias, rest, longest), long, table[long]
 
 
 @kernel

@@ -5,19 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcvqae.kernels.dense import multiply_into, scratch, training_dtype
+from gcvqae.kernels.dense import add_at, multiply_into, scratch, training_dtype
 from gcvqae.kernels.sparse import SparseRows, sorted_order
 from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
 
-_MASKED = -1e4  # finite, so that a row with every key masked has no NaN
 _BLOCK_KEYS = 2048  # a block stays in cache from its matrix product to its sums
 _LINE = 16  # floats in a cache line, on which each row of a block should start
 Cells = tuple[Tensor, Tensor]
-
-
-def log_partition(queries: Tensor, keys: Tensor, bias: Tensor, masked: Cells) -> Tensor:
-    """logsumexp(queries @ keys' + bias) by rows, leaving out the `masked` (row, key) cells."""
-    return _Softmax.apply(queries, keys, bias, masked, None)
 
 
 def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: SparseRows) -> Tensor:
@@ -39,24 +33,17 @@ def _blocks(keys: Tensor, cells: Cells) -> list[tuple[int, int, Cells]]:
 
 
 class _Softmax(torch.autograd.Function):
-    """The cells are masked, or, if `n_targets` counts them by rows, they are the targets."""
-
     @staticmethod
-    def forward(
-        ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor | None
-    ) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor) -> Tensor:
         dtype, n_rows = training_dtype(queries.device), len(queries)
         queries, keys, bias = queries.detach().to(dtype), keys.detach().to(dtype), bias.detach()
         buffer, blocks = scratch((len(keys), n_rows), keys.device), _blocks(keys, cells)
 
-        def exponentiate(block: tuple[int, int, Cells]) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        def exponentiate(block: tuple[int, int, Cells]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             first, last, own = block
             logits = multiply_into(buffer[first:last].view(n_rows, -1), queries, keys[first:last].T)
             logits += bias[first:last]
-            if n_targets is None:
-                logits[own], liked = _MASKED, None
-            else:
-                liked = logits.new_zeros(n_rows).index_add_(0, own[0], logits[own])
+            liked = add_at(logits.new_zeros(n_rows), own[0], logits[own])
             peak = logits.amax(1, keepdim=True)
             return logits.sub_(peak).exp_(), peak, logits.sum(1, keepdim=True).log_().add_(peak), liked
 
@@ -64,30 +51,23 @@ class _Softmax(torch.autograd.Function):
             powers, peaks, totals, liked = zip(*parallel_map(exponentiate, blocks), strict=True)
         total = totals[0] if len(totals) == 1 else torch.cat(totals, 1).logsumexp(1, keepdim=True)
         ctx.parts = queries, keys, list(zip(blocks, powers, peaks, strict=True)), total.clone(), n_targets
-        return total[:, 0] if n_targets is None else n_targets * total[:, 0] - sum(liked)
+        return n_targets * total[:, 0] - sum(liked)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, blocks, total, n_targets = ctx.parts
         del ctx.parts  # the buffer is about to be overwritten, so a second backward pass must fail
-        scale = (gradient if n_targets is None else gradient * n_targets)[:, None]
+        scale = (gradient * n_targets)[:, None]
         to_keys = scratch(keys.shape, keys.device)
 
-        def differentiate(block: tuple[tuple[int, int, Cells], Tensor, Tensor]) -> tuple[Tensor, Tensor | None]:
+        def differentiate(block: tuple[tuple[int, int, Cells], Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             (first, last, own), powers, peak = block
             slopes = powers.mul_((peak - total).exp_().mul_(scale))
-            if n_targets is not None:
-                slopes[own] -= gradient[own[0]]
-            to_bias, slopes = slopes.sum(0) if ctx.needs_input_grad[2] else None, slopes.to(keys.dtype)
+            slopes[own] -= gradient[own[0]]
+            to_bias, slopes = slopes.sum(0), slopes.to(keys.dtype)
             multiply_into(to_keys[first:last], slopes.T, queries)
             return (slopes @ keys[first:last]).float(), to_bias
 
         with pool_only():
             to_queries, to_bias = zip(*parallel_map(differentiate, blocks), strict=True)
-        return (
-            sum(to_queries[1:], to_queries[0]),
-            to_keys,
-            None if to_bias[0] is None else torch.cat(to_bias),
-            None,
-            None,
-        )
+        return sum(to_queries[1:], to_queries[0]), to_keys, torch.cat(to_bias), None, None

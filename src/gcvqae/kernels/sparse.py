@@ -10,9 +10,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.kernels.dense import dot, large_empty
-from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
+from gcvqae.kernels.jit import compiled_for, kernel, prefetch, prefetch_row
 from gcvqae.kernels.threads import parallel_spans
 
+_GATHERED_FLOATS = 2**27
 _AHEAD = 3  # table rows on their way from memory while one is used
 
 
@@ -91,7 +92,11 @@ class SparseRows:
         return csr_array(parts, shape=(len(self), self.width))
 
     def transposed(self) -> "SparseRows":
-        return SparseRows.of(self.to_scipy().T.tocsr(), self.device)
+        if compiled_for(self.values):
+            return SparseRows.of(self.to_scipy().T.tocsr())
+        columns, order = self.columns.sort(stable=True)
+        starts = torch.searchsorted(columns, torch.arange(self.width + 1, device=self.device, dtype=columns.dtype))
+        return SparseRows(starts, self.rows[order].int(), self.values[order], len(self))
 
     def with_values(self, values: Tensor) -> Self:
         return replace(self, values=values)
@@ -106,16 +111,20 @@ class SparseRows:
         return self.lengths.nonzero().squeeze(1)
 
     def row_sums(self, entries: Tensor) -> Tensor:
+        if not compiled_for(entries):  # a GPU's index_add has no fixed order
+            return torch.segment_reduce(entries, "sum", offsets=self.starts, unsafe=True, initial=0)
         return entries.new_zeros(len(self)).index_add(0, self.rows, entries)
 
-    def keep(self, wanted: Tensor) -> Self:
-        """Only the entries that `wanted` marks."""
+    def masked(self, wanted: Tensor) -> Self:
+        """Zero but for the entries that `wanted` marks. A CPU drops the others; a GPU would have to stop and count."""
+        if not compiled_for(self.values):
+            return self.with_values(self.values * wanted)
         return self._entries(offsets(wanted).index_select(0, self.starts), wanted.nonzero().squeeze(1))
 
-    def take(self, rows: Tensor) -> Self:
+    def take(self, rows: Tensor, n_entries: int | None = None) -> Self:
         lengths = self.lengths.index_select(0, rows)
         starts = offsets(lengths)
-        shift = torch.repeat_interleave(self.starts.index_select(0, rows) - starts[:-1], lengths)
+        shift = (self.starts.index_select(0, rows) - starts[:-1]).repeat_interleave(lengths, output_size=n_entries)
         return self._entries(starts, shift + torch.arange(len(shift), device=self.device))
 
     def _entries(self, starts: Tensor, entries: Tensor) -> Self:
@@ -139,7 +148,8 @@ class SparseRows:
         """left[row] . table[column] for each entry, without gradients."""
         left, table = left.detach().contiguous(), table.detach().contiguous()
         if not compiled_for(table):
-            return (left[self.rows] * table[self.columns]).sum(1)
+            blocks = (part.split(1 + _GATHERED_FLOATS // table.shape[1]) for part in (self.rows, self.columns))
+            return torch.cat([(left[rows] * table[columns]).sum(1) for rows, columns in zip(*blocks, strict=True)])
         result = torch.empty_like(self.values, requires_grad=False)
         arrays = *self.arrays()[:2], left.numpy(), table.numpy(), result.numpy()
         parallel_spans(lambda *span: _dots(*arrays, *span), len(self), len(self.columns) * table.shape[1] / 8)
@@ -162,6 +172,8 @@ def add_row(
     """total += one sparse row @ table. Four vectors at a time overlap their fetches, and spare stores."""
     entry, last = starts[row], starts[row + 1]
     while entry + 4 <= last:
+        for ahead in range(entry + 4, min(entry + 8, len(columns))):
+            prefetch(table, np.int64(columns[ahead]) * len(total))
         a, b, c, d = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
         p, q, r, s = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
         for k in range(len(total)):

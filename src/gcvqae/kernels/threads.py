@@ -17,6 +17,7 @@ from typing import TypeVar
 import joblib
 import psutil
 import torch
+from torch import Tensor
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -135,3 +136,8 @@ def parallel_spans(function: Callable[[int, int], Result], length: int, work: fl
     """Call function(start, stop) over range(length); `work` counts operations, so small jobs skip the pool."""
     parts = int(min(work / 1e6, 16 * thread_count() + work / 1e9)) if thread_count() > 1 else 1
     return parallel_map(lambda span: function(*span), spans(length, parts))
+
+
+def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """A function of each row by itself: on a CPU in blocks side by side, and on a GPU at once."""
+    return torch.cat(parallel_map(function, rows.split(2048))) if rows.is_cpu else function(rows)

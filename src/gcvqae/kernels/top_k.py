@@ -17,8 +17,10 @@ def top_k(scores: Tensor, k: int) -> Tensor:
     n_rows, width = scores.shape
     k = min(k, width)
     if not compiled_for(scores):
-        best = scores.sort(dim=1, descending=True, stable=True)
-        return best.indices[:, :k].masked_fill(~(best.values[:, :k] >= float(_LOWEST)), NO_ITEM)
+        bits = scores.contiguous().view(torch.int32)
+        rising = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+        best = (rising.long() << 32).sub_(torch.arange(width, device=scores.device)).topk(k).indices
+        return best.masked_fill(~(scores.gather(1, best) >= float(_LOWEST)), NO_ITEM)
     # The kth largest of some groups' maxima is a floor that few more than k entries reach.
     groups = min(width, max(4 * k, 256))
     values, room = scores.contiguous().numpy(), 2 * k + 8

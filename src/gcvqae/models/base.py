@@ -13,8 +13,9 @@ from gcvqae.kernels.memory import require_memory
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.nn.layers import Layer
 from gcvqae.options import Settings
-from gcvqae.training.loop import Trace, Trainable, train_epochs
+from gcvqae.training.loop import Trace, train_epochs
 from gcvqae.training.run import Run
+from gcvqae.training.trainable import Trainable
 
 # Weights, their gradient, two optimiser moments, the best copy so far, and one spare.
 _COPIES_IN_TRAINING = 6
@@ -45,6 +46,10 @@ class Options(Settings):
         """A model of the shape of `matrix` that has only counted its items. One that cannot fit is refused."""
         with torch.device("meta"):
             outline = self.build(*matrix.shape)
+        if run.team.size > 1 and not outline.shares_work:
+            raise GcvqaeError(
+                f"{self.name} trains in one process. Ranks can share hybrid, gcvqae, sparse-ease or slim."
+            )
         job = f"{self.name} on {matrix.shape[0]:,} users and {matrix.shape[1]:,} items"
         require_memory(outline.training_bytes(matrix), run.device, job, outline.advice_when_too_big)
         with torch.device(run.device):

@@ -1,6 +1,5 @@
 """The collaborative denoising autoencoder (Wu et al., 2016)."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import torch
@@ -8,15 +7,17 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from gcvqae.kernels.dense import pick
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
 from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
-from gcvqae.training.descent import Descent, shuffled_batches
-from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.batches import Shard, shuffled_batches
+from gcvqae.training.descent import Descent
 from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule
 
 _BIAS_RATE = 0.01
 
@@ -74,28 +75,26 @@ class CDAEModel(Model[CDAE]):
         options = self.options
         nodes = self.users.gather(users, step) * (step.uniform(len(users), 1) >= options.user_dropout)
         z = self.encode(step.drop_entries(histories.unit_rows(), options.corruption), nodes, step)
-        negatives = sampler.draw(histories, [len(users)], step)
-        liked = self.output.dots(z, histories, step) + self.output_bias.index_select(0, histories.columns)
-        vectors = self.output.gather(negatives.items, step)
-        others = torch.addmm(self.output_bias.index_select(0, negatives.items), z, vectors.T)
-        others[negatives.own[0]] = -1e4
-        misfit = softplus(-liked).sum() + options.negative_weight * softplus(others).sum(0) @ (1 / negatives.chances)
+        negatives = sampler.draw(histories, 1, step)
+        items, chances = negatives.items[0], negatives.chances[0]
+        liked = self.output.dots(z, histories, step) + pick(self.output_bias, histories.columns)
+        closed = negatives.without_own(torch.zeros_like(negatives.chances), len(users))[0]
+        others = torch.addmm(closed + pick(self.output_bias, items), z, self.output.gather(items, step).T)
+        misfit = softplus(-liked).sum() + options.negative_weight * softplus(others).sum(0) @ (1 / chances)
         return (misfit + options.l2 * (z.square().sum() + nodes.square().sum())) / len(users)
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
-        log = SparseRows.of(matrix, self.device)
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
+        log, random = SparseRows.of(matrix, self.device), run.random()
         sampler = NegativeSampler(self.item_counts, self.options.negatives, 0, random)
 
-        def loss(users: Tensor, step: Step) -> Tensor:
-            return self.loss(log.take(users), users, sampler, step)
+        def loss(shard: Shard, step: Step) -> Tensor:
+            return self.loss(shard.histories(log), shard.users, sampler, step)
 
-        descent = Descent(self, loss, _BIAS_RATE)
-
-        def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
+        def batches() -> list[list[Shard]]:
             sampler.shuffle()
-            return descent.epoch(shuffled_batches(log.filled_rows(), self.options.batch_size, random, 2), random)
+            return shuffled_batches(log, self.options.batch_size, random, shards=2)
 
-        return epoch
+        return Descent(self, loss, _BIAS_RATE, random).learner(batches)
 
     def forget_users(self) -> None:
         self.users.weight.data.zero_()

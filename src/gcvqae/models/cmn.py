@@ -16,8 +16,8 @@ from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
 from gcvqae.training.descent import Descent
-from gcvqae.training.loop import Epoch, Schedule
 from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule
 
 _NOBODY = -1
 _PRETRAINING_BATCH = 16384
@@ -77,9 +77,9 @@ class CMNModel(PairwiseModel[CMN]):
             m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
             return self.loss(m @ e.mT, m, e, pairs)
 
-        descent = Descent(nn.ModuleList([self.memory, self.items]), loss, 0)
+        descent = Descent(nn.ModuleList([self.memory, self.items]), loss, 0, random)
         for _ in range(self.options.pretraining_epochs):
-            for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=4), random):
+            for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=4)):
                 pass
 
     def loss(self, scores: Tensor, m: Tensor, e: Tensor, pairs: Pairs) -> Tensor:
@@ -121,7 +121,7 @@ class CMNModel(PairwiseModel[CMN]):
     def item_vectors(self) -> Tensor:
         return self.items.weight
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
         sampler = PairSampler(matrix, self.device)
 
         def loss(groups: int, step: Step) -> Tensor:
@@ -129,8 +129,8 @@ class CMNModel(PairwiseModel[CMN]):
             m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
             return self.loss(self.attend(m, e, pairs.items, pairs.users, step), m, e, pairs)
 
-        descent = Descent(self, loss, self.options.learning_rate)
-        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=4), random)
+        descent = Descent(self, loss, self.options.learning_rate, run.random())
+        return descent.learner(lambda: sampler.batches(self.options.batch_size, shards=4))
 
     def forget_users(self) -> None:
         raise holds_histories(self.options)

@@ -11,10 +11,11 @@ from gcvqae.data.matrix import row_lengths
 from gcvqae.kernels.dense import large_empty
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_spans
-from gcvqae.models.base import Options, holds_histories
-from gcvqae.models.item_item import ClosedForm
+from gcvqae.models.base import Model, Options, holds_histories
 from gcvqae.nn.sparse_weights import SparseWeights
 from gcvqae.options import Search, option
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Steps
 
 
 class Ridge(Options):
@@ -62,12 +63,22 @@ def inverse_gram(factor: csr_array, diagonal: np.ndarray, device: torch.device) 
     return matrix.fill_(torch.nan) if failed else torch.cholesky_inverse(matrix).T.contiguous()
 
 
-class DenseInverse(ClosedForm[EASE]):
+class DenseInverse(Model[EASE]):
     advice_when_too_big = "Use the model sparse-ease, which grows with the log and not with its square."
     matrix: Tensor
 
     def training_bytes(self, matrix: csr_array) -> float:
         return super().training_bytes(matrix) + 3 * 4.0 * self.matrix.numel()
+
+    def solve(self, matrix: csr_array) -> None:
+        raise NotImplementedError
+
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
+        def epoch() -> Steps:
+            self.solve(matrix)
+            yield 1.0, {}
+
+        return Learner(epoch)
 
 
 class ItemSideEASE(DenseInverse):
@@ -77,7 +88,7 @@ class ItemSideEASE(DenseInverse):
         super().__init__(options, n_users, n_items)
         self.register_buffer("matrix", torch.empty(n_items, n_items))
 
-    def solve(self, matrix: csr_array, random: torch.Generator) -> None:
+    def solve(self, matrix: csr_array) -> None:
         user_weights, ridge = self.options.penalties(matrix)
         inverse = inverse_gram(diags_array(user_weights**0.5) @ matrix, ridge, self.device)
         scales = self.options.item_scales(self.item_counts)
@@ -100,7 +111,7 @@ class UserSideEASE(DenseInverse):
         self.register_buffer("outgoing", torch.empty(n_items))
         self.register_buffer("own_share", torch.empty(n_items))
 
-    def solve(self, matrix: csr_array, random: torch.Generator) -> None:
+    def solve(self, matrix: csr_array) -> None:
         user_weights, ridge = self.options.penalties(matrix)
         half = (diags_array(ridge**-0.5) @ matrix.T @ diags_array(user_weights**0.5)).tocsr()
         self.matrix = inverse_gram(half, np.ones(self.n_users, np.float32), self.device)

@@ -1,7 +1,6 @@
 """GC-VQAE tuned for accuracy and speed: one table of unit item vectors serves as encoder and decoder."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.data.matrix import column_lengths, row_lengths
+from gcvqae.kernels.dense import training_dtype
 from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
-from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import spans, thread_count
+from gcvqae.kernels.threads import thread_count
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.copula import copula_noise
 from gcvqae.nn.layers import Dense, Table
@@ -24,10 +23,11 @@ from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_throug
 from gcvqae.nn.spectral import spectral_vectors
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, given, option
+from gcvqae.training.batches import GROUP_USERS, Shard, cut_into_shards, groups_of_similar
 from gcvqae.training.descent import Descent
-from gcvqae.training.grouping import GROUP_USERS, groups_of_similar
-from gcvqae.training.loop import Epoch, Schedule, Trace
+from gcvqae.training.loop import Trace
 from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule
 
 _DENSE_RATE = 3e-3
 _CODE_DECAY = 0.95
@@ -97,7 +97,7 @@ class GCVQAE(NetworkOptions):
 
 class GCVQAEModel(Model[GCVQAE]):
     schedule = Schedule(max_epochs=60, patience=6, unvalidated_epochs=30, averaging=0.8)
-    exports_to_onnx = True
+    exports_to_onnx = shares_work = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
@@ -154,39 +154,38 @@ class GCVQAEModel(Model[GCVQAE]):
     def codes(self, histories: SparseRows) -> Tensor | None:
         return self.quantiser.codes(self.mean(histories)) if self.quantiser else None
 
-    def loss(self, histories: SparseRows, group_sizes: list[int], sampler: NegativeSampler, step: Step) -> Tensor:
+    def loss(self, histories: SparseRows, n_groups: int, sampler: NegativeSampler, step: Step) -> Tensor:
         """The softmax likelihood of the hidden items given the shown ones, which stay out of the softmax."""
         is_hidden = step.uniform(len(histories.columns)) < given(self.options.hidden_share)
-        shown, hidden = histories.keep(~is_hidden), histories.keep(is_hidden)
-        query, negatives = self.query(shown, step), sampler.draw(histories, group_sizes, step)
+        shown, hidden = histories.masked(~is_hidden), histories.masked(is_hidden)
+        query, negatives = self.query(shown, step), sampler.draw(histories, n_groups, step)
         logits = self.items.dots(query, hidden, step) + self.prior.index_select(0, hidden.columns)
-        bias = self.prior.index_select(0, negatives.items) - negatives.chances.log()
-        keys = self.items.gather(negatives.items, step).split(negatives.sizes)
-        by_group = query.split(group_sizes), keys, bias.split(negatives.sizes), negatives.own
-        others = torch.cat(list(map(log_partition, *by_group)))
-        own = (hidden.row_sums(logits.double().exp()) + 1e-100).log().float()
-        losses = hidden.lengths * torch.logaddexp(others, own) - hidden.row_sums(logits)
-        return (losses * (shown.lengths > 0) * histories.lengths ** -given(self.options.length_damping)).mean()
+        bias = negatives.without_own(self.prior.take(negatives.items) - negatives.chances.log(), len(histories))
+        keys, dtype = self.items.gather(negatives.items, step), training_dtype(self.device)
+        others = (bias + query.unflatten(0, (n_groups, -1)).to(dtype) @ keys.to(dtype).mT).logsumexp(2).flatten()
+        own = (hidden.row_sums(logits.double().exp() * hidden.values) + 1e-100).log().float()
+        n_hidden = hidden.row_sums(hidden.values)
+        losses = n_hidden * torch.logaddexp(others, own) - hidden.row_sums(logits * hidden.values)
+        weights = (n_hidden < histories.lengths) * histories.lengths ** -given(self.options.length_damping)
+        return (losses * weights).mean()
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
         self.settle()
-        log = SparseRows.of(matrix, self.device)
+        log, random, team = SparseRows.of(matrix, self.device), run.random(), run.team
         users = (log.lengths >= min(2, int(log.lengths.max()))).nonzero().squeeze(1)  # one item predicts nothing
         sampler = NegativeSampler(self.item_counts, given(self.options.negatives), _OWN_NEGATIVES, random)
+        per_step = max(team.size, given(self.options.batch_size) // GROUP_USERS)
+        n_shards = team.size * team.fewest(thread_count() if log.values.is_cpu else 1)
 
-        def loss(groups: list[Tensor], step: Step) -> Tensor:
-            return self.loss(log.take(torch.cat(groups)), [len(group) for group in groups], sampler, step)
+        def loss(shard: Shard, step: Step) -> Tensor:
+            return self.loss(shard.histories(log), len(shard.users), sampler, step)
 
-        descent, threads = Descent(self, loss, _DENSE_RATE), thread_count() if log.values.is_cpu else 1
-        per_step = max(1, given(self.options.batch_size) // GROUP_USERS)
-
-        def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
+        def batches() -> list[list[Shard]]:
             sampler.shuffle()
-            groups = groups_of_similar(users, lambda pool: self.mean(log.take(pool)), random)
-            batches = [groups[at : at + per_step] for at in range(0, len(groups), per_step)]
-            return descent.epoch([[batch[a:b] for a, b in spans(len(batch), threads)] for batch in batches], random)
+            groups = groups_of_similar(users, lambda pool: self.mean(log.take(pool)), random, team)
+            return cut_into_shards(groups.split(per_step), n_shards, log)
 
-        return epoch
+        return Descent(self, loss, _DENSE_RATE, random, team).learner(batches)
 
     def refitted(self, matrix: csr_array, run: Run, trace: Trace) -> "GCVQAEModel":
         return self.continued(matrix, run, math.ceil(trace.best_epoch / 2))
@@ -209,7 +208,7 @@ class GCVQAEModel(Model[GCVQAE]):
         users = np.unique(fans.indices)
         histories, table = SparseRows.of(matrix[users], run.device), model.items.weight.data
         centres = SparseRows.of(fans[:, users], run.device).times(
-            model.mean(histories.keep(~is_new[histories.columns]))
+            model.mean(histories.masked(~is_new[histories.columns]))
         )
         table[new] = normalize(table[new] + _NEW_ITEM_PULL * normalize(centres))
         normalize(table, out=table)  # averaging leaves rows a little inside the sphere

@@ -16,9 +16,12 @@ from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, given, option
-from gcvqae.training.descent import Descent, shuffled_batches
-from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.batches import Shard, shuffled_batches
+from gcvqae.training.descent import Descent
 from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule
+
+_PROBES = 4096
 
 
 class Autoencoder(Options):
@@ -125,17 +128,22 @@ class AutoencoderModel(Model[Autoencoder]):
     def user_vectors(self, histories: SparseRows) -> Tensor:
         return self.mean(self.inference(histories.unit_rows(), None))
 
+    @torch.no_grad()
     def item_vectors(self) -> Tensor:
-        return self.output.weight
+        """Output weights as the decoder uses them. In its unused directions they are still their random start."""
+        probes = SparseRows.ones_at(self.item_counts.topk(min(_PROBES, self.n_items)).indices[:, None], self.n_items)
+        spread, axes = torch.linalg.eigh(torch.atleast_2d(self.decoded(probes).T.cov(correction=0)).double())
+        return self.output.weight @ (axes * spread.clamp(min=0).sqrt()).float()
 
     def codes(self, histories: SparseRows) -> Tensor | None:
         return self.quantiser.codes(self.user_vectors(histories)) if self.quantiser else None
 
-    def score(self, histories: SparseRows) -> Tensor:
+    def decoded(self, histories: SparseRows) -> Tensor:
         z = self.user_vectors(histories)
-        return self.output.scores(
-            torch.tanh(self.decoder(self.quantiser(z) if self.quantiser else z)), self.output_bias
-        )
+        return torch.tanh(self.decoder(self.quantiser(z) if self.quantiser else z))
+
+    def score(self, histories: SparseRows) -> Tensor:
+        return self.output.scores(self.decoded(histories), self.output_bias)
 
     def loss_terms(self, histories: SparseRows, step: Step) -> dict[str, Tensor]:
         """Each weighted term of the loss, summed within a user."""
@@ -164,12 +172,12 @@ class AutoencoderModel(Model[Autoencoder]):
         decoded = torch.tanh(self.decoder(z))
         return terms | {"likelihood": multinomial_loss(decoded, self.output.weight, self.output_bias, histories)}
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
         log = SparseRows.of(matrix, self.device)
 
-        def loss(users: Tensor, step: Step) -> Tensor:
-            return torch.stack(list(self.loss_terms(log.take(users), step).values())).sum(0).mean()
+        def loss(shard: Shard, step: Step) -> Tensor:
+            return torch.stack(list(self.loss_terms(shard.histories(log), step).values())).sum(0).mean()
 
-        descent, active = Descent(self, loss, self.options.learning_rate), log.filled_rows()
+        descent = Descent(self, loss, self.options.learning_rate, random := run.random())
         # One shard: the large matrix products keep every core busy by themselves.
-        return lambda: descent.epoch(shuffled_batches(active, given(self.options.batch_size), random), random)
+        return descent.learner(lambda: shuffled_batches(log, given(self.options.batch_size), random))

@@ -12,7 +12,7 @@ from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation, find_hits, ideal_gain
 from gcvqae.kernels.products import dense_product, largest_cells, term_moments
-from gcvqae.kernels.shortlist import Shortlist, are_in_rows, rising, uses_shortlists
+from gcvqae.kernels.shortlist import DotIndex, Shortlist, are_in_rows, rising, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows, sorted_order
 from gcvqae.kernels.threads import parallel_map
 from gcvqae.kernels.top_k import NO_ITEM, top_k
@@ -70,7 +70,7 @@ class Candidates(NamedTuple):
 class HybridModel(Model[Hybrid]):
     choice: Tensor
     trends: Tensor
-    reads_recency = True
+    reads_recency = shares_work = True
     advice_when_too_big = "Set a smaller width or fewer neighbours, or use the model sparse-ease."
 
     def __init__(self, options: Hybrid, n_users: int, n_items: int) -> None:
@@ -114,6 +114,10 @@ class HybridModel(Model[Hybrid]):
         self.lean = torch.where(self.item_counts > 0, self.trends / _NETWORK_SHARE, _LAST)
         for part in self.parts:
             part.settle()
+        network = self.network
+        self.index = network.index
+        if self.has_trends:
+            self.index = DotIndex(network.items.weight, network.prior + self.trends / _NETWORK_SHARE)
 
     def follow_time(self, recency: csr_array) -> None:
         self.trends.copy_(torch.from_numpy(self.options.trend * item_trends(recency)))
@@ -129,7 +133,7 @@ class HybridModel(Model[Hybrid]):
         count, weights = self.options.candidates, self.smooth.weights.rows
         if self.pools:  # what neither the network nor the regression ranks high is not high in their blend
             queries, index = self.network.query(histories), self.network.index
-            likely = index.search(queries, histories, count)[0]
+            likely = self.index.search(queries, histories, count)[0]
             pool = rising(torch.cat([likely, largest_cells(histories, weights, likely, count)[0]], 1))
             moments = term_moments(histories, weights, pool)
             blend = index.scores(queries, pool.clamp(min=0)).add_(squash(moments[..., 1]), alpha=1 / _NETWORK_SHARE)

@@ -1,6 +1,5 @@
-"""What the linear item-item models share: scores are x B."""
+"""What the sparse item-item models share: each item is regressed on its neighbours, and scores are x B."""
 
-from collections.abc import Iterator
 from typing import Generic
 
 import numpy as np
@@ -8,26 +7,30 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from gcvqae.data.matrix import entry_rows, keep_entries, row_lengths
+from gcvqae.data.matrix import keep_entries, row_lengths
 from gcvqae.kernels.dense import scratch
 from gcvqae.kernels.products import largest_cells, term_moments
+from gcvqae.kernels.regression import SOLUTION, Problem, Regressions, weight_matrix
 from gcvqae.kernels.shortlist import Shortlist, rising, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.threads import thread_count
 from gcvqae.models.base import Model, OptionsType
 from gcvqae.nn.sparse_weights import SparseWeights
-from gcvqae.training.loop import Epoch
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Steps
 
 LONGEST_HISTORY = 2000
 _TIE_BREAK = 1e-7
+_LIKES_PER_ROUND, _TASKS_PER_THREAD = 2_000_000, 8
 
 
-def shortened(matrix: csr_array, random: torch.Generator) -> csr_array:
+def shortened(matrix: csr_array, seed: int) -> csr_array:
     """Very long histories thinned at random, because counting pairs takes the square of a history's length."""
     lengths = row_lengths(matrix)
     if lengths.max() <= LONGEST_HISTORY:
         return matrix
-    draws = torch.rand(matrix.nnz, generator=random, device=random.device).cpu().numpy()
-    return keep_entries(matrix, draws * lengths[entry_rows(matrix)] < LONGEST_HISTORY)
+    draws = np.random.default_rng(seed).random(matrix.nnz, np.float32)
+    return keep_entries(matrix, draws * lengths.astype(np.float32).repeat(lengths) < LONGEST_HISTORY)
 
 
 def neighbour_budgets(matrix: csr_array, neighbours: int) -> np.ndarray:
@@ -35,24 +38,11 @@ def neighbour_budgets(matrix: csr_array, neighbours: int) -> np.ndarray:
     return neighbours * (256 + 8 * np.bincount(matrix.indices, minlength=matrix.shape[1]))
 
 
-class ClosedForm(Model[OptionsType], Generic[OptionsType]):
-    """A model that is solved in one go."""
-
-    def solve(self, matrix: csr_array, random: torch.Generator) -> None:
-        raise NotImplementedError
-
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
-        def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
-            self.solve(matrix, random)
-            yield 1.0, {}
-
-        return epoch
-
-
-class NeighbourModel(ClosedForm[OptionsType], Generic[OptionsType]):
+class NeighbourModel(Model[OptionsType], Generic[OptionsType]):
     """B is sparse. Popularity orders the items that a history has no weight for."""
 
     advice_when_too_big = "Set a smaller number of neighbours."
+    shares_work = True
     neighbours: int
 
     def __init__(self, options: OptionsType, n_users: int, n_items: int) -> None:
@@ -61,6 +51,31 @@ class NeighbourModel(ClosedForm[OptionsType], Generic[OptionsType]):
 
     def training_bytes(self, matrix: csr_array) -> float:
         return super().training_bytes(matrix) + 28.0 * self.n_items * min(self.neighbours, self.n_items)
+
+    def problem(self, matrix: csr_array) -> Problem:
+        raise NotImplementedError
+
+    def rescale(self, weights: csr_array) -> None:
+        """Change B, in place, once it is solved."""
+
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
+        return Learner(lambda: self.solve(shortened(matrix, run.seed), run))
+
+    def solve(self, matrix: csr_array, run: Run) -> Steps:
+        """The columns are solved in rounds, between which a checkpoint can be saved."""
+        regressions, solved = Regressions(matrix, self.problem(matrix)), run.checkpoints.load("columns")
+        n_rounds, n_tasks = 1 + matrix.nnz // _LIKES_PER_ROUND, _TASKS_PER_THREAD * run.team.fewest(thread_count())
+        for number in range(n_rounds):
+            if f"{number} items" not in solved:
+                tasks = np.array_split(np.arange(number, self.n_items, n_rounds), n_tasks * run.team.size)
+                found = run.team.map(regressions.solve, tasks)
+                solved |= {f"{number} {name}": torch.cat([part[name] for part in found]) for name in SOLUTION}
+                run.checkpoints.save_if_due("columns", solved.copy)
+            yield (number + 1) / n_rounds, {}
+        del regressions
+        parts = [{name: solved.pop(f"{number} {name}") for name in SOLUTION} for number in range(n_rounds)]
+        self.rescale(weights := weight_matrix(parts, self.n_items))
+        self.weights.set(weights)
 
     def settle(self) -> None:
         self.tie_break = self.item_counts * (_TIE_BREAK / self.item_counts.max().clamp(min=1))

@@ -14,7 +14,8 @@ from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
 from gcvqae.training.descent import Descent
-from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule
 
 
 class NeuMF(Options):
@@ -76,7 +77,7 @@ class NeuMFModel(PairwiseModel[NeuMF]):
     def item_vectors(self) -> Tensor:
         return self.items.weight
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
         sampler = PairSampler(matrix, self.device)
 
         def loss(groups: int, step: Step) -> Tensor:
@@ -86,8 +87,8 @@ class NeuMFModel(PairwiseModel[NeuMF]):
             size = users.square().sum(-1).mean() + items.square().sum(-1).mean()
             return self.pair_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
 
-        descent = Descent(self, loss, self.options.learning_rate)
-        return lambda: descent.epoch(sampler.batches(self.options.batch_size, shards=4), random)
+        descent = Descent(self, loss, self.options.learning_rate, run.random())
+        return descent.learner(lambda: sampler.batches(self.options.batch_size, shards=4))
 
     def forget_users(self) -> None:
         self.users.weight.data[:] = self.mean_user

@@ -1,6 +1,6 @@
 """Neural graph collaborative filtering (Wang et al., 2019)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -17,7 +17,8 @@ from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
 from gcvqae.training.descent import Descent
-from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule, Steps
 
 
 class NGCF(Options):
@@ -104,7 +105,7 @@ class NGCFModel(PairwiseModel[NGCF]):
     def item_vectors(self) -> Tensor:
         return self.items
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
         graph = SparseRows.of(block_array([[None, matrix], [matrix.T, None]], format="csr"), self.device)
         graph = graph.unit_rows().scaled(graph.lengths.clamp(min=1).rsqrt())  # L = D^-1/2 A D^-1/2
         sampler = PairSampler(matrix, self.device)
@@ -117,14 +118,15 @@ class NGCFModel(PairwiseModel[NGCF]):
             size = sizes[users].mean() + sizes[items].mean()
             return ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
 
-        descent = Descent(self, loss, self.options.learning_rate)
+        descent = Descent(self, loss, self.options.learning_rate, run.random())
+        learner = descent.learner(lambda: sampler.batches(self.options.batch_size, shards=1))
 
-        def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
-            yield from descent.epoch(sampler.batches(self.options.batch_size, shards=1), random)
+        def epoch() -> Steps:
+            yield from learner.epoch()
             with torch.no_grad():
                 torch.stack(self.propagate(graph), out=self.propagated)
 
-        return epoch
+        return learner._replace(epoch=epoch)
 
     def forget_users(self) -> None:
         self.nodes.weight.data[: self.n_users] = self.propagated[:, : self.n_users] = 0

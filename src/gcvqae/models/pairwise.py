@@ -41,7 +41,7 @@ class PairSampler:
 
     def batches(self, batch_size: int, shards: int) -> list[list[int]]:
         """The number of groups in each shard of each step, for as many likes as the log has."""
-        batch_size = min(batch_size, -(-len(self.cells) // _FEWEST_STEPS))
+        shards, batch_size = shards if self.cells.is_cpu else 1, min(batch_size, -(-len(self.cells) // _FEWEST_STEPS))
         groups = -(-batch_size // (USERS_PER_GROUP * shards))
         return [[groups] * shards] * -(-len(self.cells) // batch_size)
 

@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
-import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
-from gcvqae.training.loop import Epoch
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner
 
 
 class Popular(Options):
@@ -21,12 +21,14 @@ class Popular(Options):
 
 
 class PopularModel(Model[Popular]):
+    shares_work = True
+
     @property
     def is_personal(self) -> bool:
         return False
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
-        return lambda: iter(())  # every model starts by counting its items
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
+        return Learner(lambda: iter(()))  # every model starts by counting its items
 
     def score(self, histories: SparseRows) -> Tensor:
         return self.item_counts.repeat(len(histories), 1)

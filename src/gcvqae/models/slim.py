@@ -3,13 +3,12 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from scipy.sparse import csr_array
 
 from gcvqae.data.matrix import row_lengths
-from gcvqae.kernels.regression import Problem, regress_on_neighbours
+from gcvqae.kernels.regression import Problem
 from gcvqae.models.base import Options
-from gcvqae.models.item_item import NeighbourModel, neighbour_budgets, shortened
+from gcvqae.models.item_item import NeighbourModel, neighbour_budgets
 from gcvqae.options import Search, given, option
 
 
@@ -36,9 +35,7 @@ class SLIMModel(NeighbourModel[SLIM]):
         super().__init__(options, n_users, n_items)
         self.neighbours = min(options.neighbours, n_items)
 
-    def solve(self, matrix: csr_array, random: torch.Generator) -> None:
-        options, matrix = self.options, shortened(matrix, random)
+    def problem(self, matrix: csr_array) -> Problem:
+        options, budgets = self.options, neighbour_budgets(matrix, self.neighbours)
         ones, ridge = np.ones(self.n_users, np.float32), np.full(self.n_items, given(options.l2), np.float32)
-        budgets = neighbour_budgets(matrix, self.neighbours)
-        problem = Problem(ones, ridge, options.l1, True, self.neighbours, budgets, options.sweeps, options.tolerance)
-        self.weights.set(regress_on_neighbours(matrix, problem))
+        return Problem(ones, ridge, options.l1, True, self.neighbours, budgets, options.sweeps, options.tolerance)

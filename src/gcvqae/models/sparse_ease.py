@@ -2,13 +2,12 @@
 
 from typing import ClassVar
 
-import torch
 from scipy.sparse import csr_array
 
 from gcvqae.data.matrix import row_lengths
-from gcvqae.kernels.regression import Problem, regress_on_neighbours
+from gcvqae.kernels.regression import Problem
 from gcvqae.models.ease import Ridge
-from gcvqae.models.item_item import NeighbourModel, neighbour_budgets, shortened
+from gcvqae.models.item_item import NeighbourModel, neighbour_budgets
 from gcvqae.options import Search, option
 
 
@@ -30,13 +29,12 @@ class SparseEASEModel(NeighbourModel[SparseEASE]):
         super().__init__(options, n_users, n_items)
         self.neighbours = options.neighbours
 
-    def solve(self, matrix: csr_array, random: torch.Generator) -> None:
-        options, matrix = self.options, shortened(matrix, random)
-        budgets = neighbour_budgets(matrix, self.neighbours)
-        problem = Problem(
-            *options.penalties(matrix), 0.0, False, self.neighbours, budgets, options.sweeps, options.tolerance
-        )
-        weights, scales = regress_on_neighbours(matrix, problem), options.item_scales(self.item_counts).cpu().numpy()
+    def problem(self, matrix: csr_array) -> Problem:
+        options, budgets = self.options, neighbour_budgets(matrix, self.neighbours)
+        user_weights, ridge = options.penalties(matrix)
+        return Problem(user_weights, ridge, 0.0, False, self.neighbours, budgets, options.sweeps, options.tolerance)
+
+    def rescale(self, weights: csr_array) -> None:
+        scales = self.options.item_scales(self.item_counts).cpu().numpy()
         weights.data *= scales.repeat(row_lengths(weights))
         weights.data /= scales[weights.indices]
-        self.weights.set(weights)

@@ -1,7 +1,6 @@
 """Weighted matrix factorisation (Hu, Koren and Volinsky, 2008) as iALS, in the form of Rendle et al."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +15,8 @@ from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
 from gcvqae.options import Search, given, option
-from gcvqae.training.loop import Epoch, Schedule
+from gcvqae.training.run import Run
+from gcvqae.training.trainable import Learner, Schedule, Steps
 
 _TRAINING_STEPS = 3  # of conjugate gradients in each half sweep, from the last sweep's answer
 _SCORING_STEPS = 12
@@ -65,19 +65,19 @@ class WMFModel(Model[WMF]):
         ridges = given(self.options.l2) * (likes.lengths + a0 * n_others).float()
         improve_rows(rows, likes, others, a0 * spread, ridges, steps)
 
-    def learner(self, matrix: csr_array, random: torch.Generator) -> Epoch:
-        by_user, by_item = SparseRows.of(matrix, self.device), SparseRows.of(matrix.T.tocsr(), self.device)
+    def learner(self, matrix: csr_array, run: Run) -> Learner:
+        by_user, by_item = (log := SparseRows.of(matrix, self.device)), log.transposed()
         n_active, items = len(by_user.filled_rows()), self.items.weight.data
         users, spread = items.new_zeros(self.n_users, items.shape[1]), align(items)
 
-        def epoch() -> Iterator[tuple[float, dict[str, Tensor]]]:
+        def epoch() -> Steps:
             self.improve(users, by_user, items, spread, self.n_items, _TRAINING_STEPS)
             yield 0.5, {}
             self.improve(items, by_item, users, align(users, items), n_active, _TRAINING_STEPS)
             spread.copy_(align(items, users))
             yield 1.0, {}
 
-        return epoch
+        return Learner(epoch, [users, spread])
 
     def settle(self) -> None:
         self.spread = self.items.weight.data.square().sum(0)

@@ -1,23 +1,31 @@
 """A sample of the catalogue that a group of users shares in place of all the items they did not like."""
 
-from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.jit import compiled_for
+from gcvqae.kernels.sparse import SparseRows, sorted_order
 from gcvqae.nn.step import Step
+
+_MASKED = -1e4  # finite, so that a user who has every sampled item gets no NaN
+_SHUFFLE_BITS = 22
 
 
 class Negatives(NamedTuple):
-    """The samples of some groups of users, one after another."""
+    """The samples of some equal groups of users. Every shape follows from the batch's, so a GPU never stops."""
 
-    items: Tensor
-    sizes: list[int]  # of each group's sample
-    chances: Tensor  # of each being drawn; dividing by it makes a sum over the sample unbiased
-    own: list[tuple[Tensor, Tensor]]  # in each group, the (user, position) cells where a user's own item was drawn
+    items: Tensor  # groups x places
+    chances: Tensor  # of each being drawn, so dividing by it unbiases a sum over the sample; infinite at an empty place
+    own: Tensor  # for each like, its cell in users x places, or the one after the last if it was not drawn
+
+    def without_own(self, bias: Tensor, n_users: int) -> Tensor:
+        """Groups x users x places: the groups x places `bias`, and a very low one at each user's own items."""
+        cells = bias.new_empty(n_users * bias.shape[1] + 1)
+        result = cells[:-1].view(len(bias), -1, bias.shape[1]).copy_(bias[:, None])
+        cells.index_fill_(0, self.own, _MASKED)
+        return result
 
 
 def capped_chances(weights: Tensor, size: int) -> Tensor:
@@ -50,32 +58,33 @@ class NegativeSampler:
         self.order = torch.randperm(len(self.chances), generator=self.random, device=self.chances.device).int()
         self.edges = self._exact_chances[self.order].cumsum(0)
 
-    def draw(self, histories: SparseRows, group_sizes: Sequence[int], step: Step) -> Negatives:
+    def draw(self, histories: SparseRows, n_groups: int, step: Step) -> Negatives:
         """Costs nothing that grows with the catalogue: it takes evenly spaced points along the summed chances."""
-        n_groups, width, device = len(group_sizes), histories.width, histories.device
+        width, group_size = histories.width, len(histories) // n_groups
         phases = step.uniform(n_groups, 1).double().clamp_(1e-6, 1 - 1e-6)
         wide = self.order[torch.searchsorted(self.edges, self.ticks + phases).clamp_(max=width - 1)]
-        # Each entry of a group's histories nominates its item with one small chance.
-        first_rows = torch.tensor([0, *accumulate(group_sizes)], device=device)
-        n_entries = histories.starts[first_rows].diff()
-        groups, chance = torch.repeat_interleave(n_entries), (self.n_own / n_entries.clamp(min=1)).clamp_(max=0.999)
-        cells = histories.columns.add(groups, alpha=width)
-        nominated = cells[step.uniform(len(cells)) < chance.index_select(0, groups)]
-        bounds = torch.arange(n_groups + 1, device=device) * width
-        drawn, counts, entries, places = find_cells(cells, torch.cat([(wide + bounds[:-1, None]).flatten(), nominated]))
+        # Some of each group's likes, taken at random, nominate their items.
+        bounds, groups = histories.starts[::group_size, None], histories.rows // group_size
+        n_likes = bounds.diff(dim=0)
+        mixed = sorted_order(step.integers(2**_SHUFFLE_BITS, len(groups)).add_(groups << _SHUFFLE_BITS))
+        turns = torch.arange(self.n_own, device=histories.device).minimum(n_likes - 1)
+        drawn = _distinct(torch.cat([wide, histories.columns[mixed[bounds[:-1] + turns]]], 1), width)
 
-        items, first_places, groups = drawn % width, torch.searchsorted(drawn, bounds), groups.index_select(0, entries)
-        chances = 1 - (1 - self.chances.index_select(0, items)) * (1 - chance).index_select(0, drawn // width) ** counts
-        own = histories.rows.index_select(0, entries) - first_rows[groups], places - first_places[groups]
-        n_own = torch.bincount(groups, minlength=n_groups).tolist()
-        by_group = list(zip(own[0].split(n_own), own[1].split(n_own), strict=True))
-        return Negatives(items, first_places.diff().tolist(), chances, by_group)
+        keys = drawn + (width + 1) * torch.arange(n_groups, device=histories.device)[:, None]
+        wanted = histories.columns.add(groups, alpha=width + 1)
+        places = torch.searchsorted(keys.flatten(), wanted).clamp_(max=keys.numel() - 1)
+        is_drawn = keys.take(places) == wanted
+        counts = torch.zeros_like(keys).view(-1).scatter_add_(0, places, is_drawn.long()).view_as(keys)
+        items = drawn.clamp(max=width - 1).long()
+        chances = 1 - (1 - self.chances.take(items)) * (1 - self.n_own / n_likes).clamp(min=0) ** counts
+        own = places.add_(histories.rows - groups, alpha=keys.shape[1])
+        own = own.masked_fill_(~is_drawn, len(histories) * keys.shape[1])
+        return Negatives(items, chances.masked_fill_(drawn == width, torch.inf), own)
 
 
-def find_cells(cells: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The distinct wanted numbers, how often `cells` has each, and those entries with their number's place."""
-    drawn = wanted.unique()
-    places = torch.searchsorted(drawn, cells).clamp_(max=len(drawn) - 1)
-    entries = (drawn.index_select(0, places) == cells).nonzero().squeeze(1)
-    places = places.index_select(0, entries)
-    return drawn, torch.bincount(places, minlength=len(drawn)), entries, places
+def _distinct(numbers: Tensor, filler: int) -> Tensor:
+    """Each row's distinct numbers, rising, and then `filler`. A CPU drops the columns that hold nothing else."""
+    numbers = numbers.gather(1, sorted_order(numbers))
+    numbers[:, 1:].masked_fill_(numbers.diff() == 0, filler)
+    numbers = numbers.gather(1, sorted_order(numbers))
+    return numbers[:, : int((numbers < filler).sum(1).max())] if compiled_for(numbers) else numbers

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from gcvqae.kernels.dense import add_at, pick
 from gcvqae.kernels.nearest import nearest_codes
 from gcvqae.nn.layers import Layer
 from gcvqae.nn.step import Step
@@ -30,20 +31,21 @@ class Quantiser(Layer):
         """Each group replaced by its nearest code. Gradients reach the codebook, not `latent`."""
         codes = self.codes(latent).flatten()
         if step is not None:
-            groups = latent.detach().reshape(len(codes), -1)
-            step.afterwards.append(lambda: self.absorb(groups[:_OBSERVED_GROUPS], codes[:_OBSERVED_GROUPS]))
-            shares = torch.bincount(codes, minlength=len(self.codebook)) / len(codes)
+            n_codes, observed = len(self.codebook), codes[:_OBSERVED_GROUPS]
+            if self.decay is not None:
+                groups = nn.functional.pad(latent.detach().reshape(len(codes), -1)[: len(observed)], (0, 1), value=1)
+                places = observed[:, None] * groups.shape[1] + torch.arange(groups.shape[1], device=codes.device)
+                tally = add_at(groups.new_zeros(n_codes * groups.shape[1]), places.flatten(), groups.flatten())
+                step.tallies[self] = tally.view(n_codes, -1)
+            shares = codes.new_zeros(n_codes).scatter_add_(0, codes, torch.ones_like(codes)) / len(codes)
             step.readings["codes_used"] = (shares > 0).float().mean()
             step.readings["code_perplexity"] = torch.special.entr(shares).sum().exp()
-        return self.codebook.index_select(0, codes).view_as(latent)
+        return pick(self.codebook, codes).view_as(latent)
 
-    def absorb(self, groups: Tensor, codes: Tensor) -> None:
-        """Move each code towards the mean of the groups that chose it."""
-        if self.decay is not None:
-            codebook = self.codebook.data
-            counts = torch.bincount(codes, minlength=len(codebook))[:, None]
-            sums = codebook.new_zeros(codebook.shape[::-1]).index_add_(1, codes, groups.T).T
-            codebook += (1 - self.decay) * (sums - counts * codebook) / counts.clamp(min=1)
+    def absorb(self, tally: Tensor) -> None:
+        """Move each code towards the mean of the groups that chose it. `tally` has their sum, then their count."""
+        codebook, sums, counts = self.codebook.data, tally[:, :-1], tally[:, -1:]
+        codebook += (1 - (self.decay or 0)) * (sums - counts * codebook) / counts.clamp(min=1)
 
 
 def straight_through(latent: Tensor, quantised: Tensor) -> Tensor:

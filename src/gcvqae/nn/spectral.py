@@ -5,17 +5,21 @@ from torch import Tensor
 
 from gcvqae.kernels.sparse import SparseRows
 
+_USER_FLOATS = 2**29
+
 
 def spectral_vectors(log: SparseRows, item_counts: Tensor, start: Tensor, rounds: int) -> Tensor:
     """A few rounds of subspace iteration on the degree-normalised item graph, from random unit rows.
 
     It stops well short of convergence on purpose: the leading eigenvectors alone lose the small neighbourhoods.
     """
-    graph = log.scaled(item_counts.clamp(min=1).rsqrt())
-    graph = graph.with_values(graph.values * log.lengths.float().rsqrt()[log.rows])
-    back, vectors = graph.transposed(), start
+    user_scales, item_scales = log.lengths.clamp(min=1).float().reciprocal(), item_counts.clamp(min=1).rsqrt()[:, None]
+    back, vectors = log.transposed().scaled(user_scales), start
     for left in reversed(range(rounds)):
-        vectors = back.times(graph.times(vectors))
+        # A few dimensions at a time, so that many users' vectors still fit.
+        blocks = vectors.split(max(16, _USER_FLOATS // len(log) // 16 * 16), 1)
+        vectors = torch.cat([back.times(log.times(block * item_scales)) for block in blocks], 1).mul_(item_scales)
+        del blocks
         if not left:
             vectors = torch.nn.functional.normalize(vectors, out=vectors)
             vectors -= vectors.sum(0) / item_counts.count_nonzero()

@@ -1,7 +1,6 @@
 """What a model's loss receives besides its batch."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -18,7 +17,7 @@ class Step:
     random: torch.Generator
     epochs_done: float = 0.0
     pieces: dict[nn.Module, list[Piece]] = field(default_factory=lambda: defaultdict(list))
-    afterwards: list[Callable[[], None]] = field(default_factory=list)  # run once no thread is reading the weights
+    tallies: dict[nn.Module, Tensor] = field(default_factory=dict)  # what each codebook is to absorb
     readings: dict[str, Tensor] = field(default_factory=dict)  # averaged into the epoch's record
 
     def normal(self, *shape: int) -> Tensor:
@@ -35,5 +34,5 @@ class Step:
 
     def drop_entries(self, rows: SparseRows, rate: float) -> SparseRows:
         """Dropout for sparse rows."""
-        kept = rows.keep(self.uniform(len(rows.values)) >= rate)
+        kept = rows.masked(self.uniform(len(rows.values)) >= rate)
         return kept.with_values(kept.values / (1 - rate))

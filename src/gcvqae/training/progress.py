@@ -20,6 +20,10 @@ class ProgressBar(Observer):
         if self.console.is_terminal:
             self.bar.start()
 
+    def resume(self, figures: dict[str, float]) -> None:
+        self.console.print(f"{self.name}: resuming from the checkpoint of epoch {figures['epoch']:.0f}", style="dim")
+        self.record(figures)
+
     def advance(self, epochs_done: float) -> None:
         self.bar.update(self.task, completed=epochs_done)
 

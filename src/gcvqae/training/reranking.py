@@ -41,9 +41,9 @@ def cross_fit(
         member.reset(source)
         member.centre, member.spread = centre, spread
         lessons = ((folds != fold) & (hits.sum(1) > 0)).nonzero().squeeze(1)
-        descent = Descent(member, partial(loss, member, lessons), _RATE)
+        descent = Descent(member, partial(loss, member, lessons), _RATE, source)
         steps = min(_MOST_STEPS, len(lessons) // 2)  # few lessons are soon learnt by heart
-        for done, _ in descent.epoch([[_BATCH]] * steps, source):
+        for done, _ in descent.epoch([[_BATCH]] * steps):
             descent.adam.rate = _RATE * (1 - done)
         with torch.no_grad():
             scores[folds == fold] = member(features[folds == fold])

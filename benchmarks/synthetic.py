@@ -1,0 +1,33 @@
+"""Seeded synthetic logs with a long tail and planted tastes."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from gcvqae.tables import write_tables
+
+ITEMS_PER_TASTE = 1000
+_BLOCK_ROWS = 5_000_000
+
+
+def synthetic_log(folder: Path, rows: int) -> Path:
+    """A user for every 20 rows and an item for every 100. A file that is already in `folder` is used again.
+
+    Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
+    """
+    if (path := folder / f"synthetic-{rows}.parquet").exists():
+        return path
+    random, n_users, n_items = np.random.default_rng(0), rows // 20, rows // 100
+    n_tastes = max(1, n_items // ITEMS_PER_TASTE)
+    tastes, user_ids = random.integers(n_tastes, size=(n_users, 2)), random.permutation(n_users)
+    item_ids = random.permutation(n_items + n_tastes)  # so that neighbours in taste are not neighbours in memory
+
+    def block(size: int) -> pa.Table:
+        users = (random.random(size) ** 1.5 * n_users).astype(np.int64)
+        items, source = (random.random(size) ** 3 * n_items).astype(np.int64), random.random(size)
+        items += (source < 0.8) * (tastes[users, (source > 0.6).astype(int)] - items % n_tastes)
+        return pa.table({"user_id": user_ids[users], "item_id": item_ids[items]})
+
+    write_tables((block(min(_BLOCK_ROWS, rows - start)) for start in range(0, rows, _BLOCK_ROWS)), path)
+    return path

@@ -1,0 +1,124 @@
+"""The processes that torchrun started for one job. Each holds the whole model, and they share out the work."""
+
+import atexit
+import json
+import math
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from gcvqae.errors import GcvqaeError
+from gcvqae.kernels.dense import scratch
+from gcvqae.kernels.threads import parallel_map
+
+Task = TypeVar("Task")
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Team:
+    rank: int = 0
+    size: int = 1
+    bytes_sent: int = 0
+
+    @classmethod
+    def of_torchrun(cls) -> "Team":
+        """This process's place. Outside torchrun it is a team of one."""
+        if not (dist.is_available() and dist.is_torchelastic_launched()):
+            return cls()
+        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        if self.size == 1:
+            yield
+            return
+        # One rank cannot stop early and keep its best model while the others wait for it.
+        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        try:
+            if not dist.is_initialized():
+                with _reaching_the_others():
+                    dist.init_process_group("gloo")
+                atexit.register(dist.destroy_process_group)
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    def map(self, function: Callable[[Task], Tensors], tasks: Sequence[Task]) -> list[Tensors]:
+        """Every rank gives the same tasks, does its share on its threads, and gets all the results in order."""
+        own = parallel_map(function, tasks[self.rank :: self.size])
+        if self.size == 1:
+            return own
+        results: list[Tensors] = [{} for _ in tasks]
+        results[self.rank :: self.size] = own
+        places = range(self.rank, len(tasks), self.size)
+        for received in self.exchange({f"{at}/{key}": part for at in places for key, part in results[at].items()}):
+            for name, part in received.items():
+                place, _, key = name.partition("/")
+                results[int(place)][key] = part
+        return results
+
+    def exchange(self, tensors: Tensors) -> list[Tensors]:
+        """Send these to all the others. Returns theirs, on the CPU."""
+        message, header_bytes = _packed(tensors)
+        self.bytes_sent += len(message) * (self.size - 1)
+        with _reaching_the_others():
+            sizes = [torch.empty(2, dtype=torch.int64) for _ in range(self.size)]
+            dist.all_gather(sizes, torch.tensor([len(message), header_bytes]))
+            others = {rank: _buffer(int(sizes[rank][0])) for rank in range(self.size) if rank != self.rank}
+            transfers = [dist.irecv(buffer, rank) for rank, buffer in others.items()]
+            for transfer in transfers + [dist.isend(message, rank) for rank in others]:
+                transfer.wait()  # type: ignore[union-attr]
+        return [_unpacked(buffer, int(sizes[rank][1])) for rank, buffer in others.items()]
+
+    def fewest(self, count: int) -> int:
+        """The least that any rank has of something, such as threads."""
+        return min(int(found[""]) for found in self.map(lambda _: {"": torch.tensor(count)}, range(self.size)))
+
+    def from_lead(self, make: Callable[[], Tensors]) -> Tensors:
+        return self.map(lambda _: make(), [None])[0]
+
+
+def _buffer(size: int) -> Tensor:
+    return scratch((1, -(-size // 4)), torch.device("cpu"))[0].view(torch.uint8)[:size]
+
+
+def _packed(tensors: Tensors) -> tuple[Tensor, int]:
+    """The tensors' bytes, then a header. A serialiser's extra copies cost a tenth of a training step."""
+    by_width = sorted(tensors.items(), key=lambda named: -named[1].element_size())  # which keeps each aligned
+    arrays = {name: tensor.detach().cpu().numpy() for name, tensor in by_width}
+    header = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()]).encode()
+    parts = [array.ravel().view(np.uint8) for array in arrays.values()] + [np.frombuffer(header, np.uint8)]
+    message = _buffer(sum(map(len, parts)))
+    np.concatenate(parts, out=message.numpy())
+    return message, len(header)
+
+
+def _unpacked(message: Tensor, header_bytes: int) -> Tensors:
+    received, tensors, start = message.numpy(), {}, 0
+    for name, kind, shape in json.loads(received[-header_bytes:].tobytes()):
+        array = np.frombuffer(received, kind, math.prod(shape), start)
+        tensors[name], start = torch.from_numpy(array.reshape(shape)), start + array.nbytes
+    return tensors
+
+
+@contextmanager
+def _reaching_the_others() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise GcvqaeError(
+            "Another rank has stopped or cannot be reached. Run the same command on every host to resume."
+        ) from error

@@ -1,0 +1,58 @@
+"""Which users each step learns from."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gcvqae.kernels.clusters import closest, cluster_centres
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.team import Team, Tensors
+from gcvqae.kernels.threads import by_blocks, pool_only
+
+GROUP_USERS = 128
+_POOL_GROUPS = 256  # users are grouped within random pools, which keeps the cost linear
+
+
+class Shard(NamedTuple):
+    """Users of one step. Their likes are counted ahead, so that a step need not wait for a GPU to count them."""
+
+    users: Tensor
+    n_likes: int
+
+    def histories(self, log: SparseRows) -> SparseRows:
+        return log.take(self.users.flatten(), self.n_likes)
+
+
+def cut_into_shards(batches: tuple[Tensor, ...], count: int, log: SparseRows) -> list[list[Shard]]:
+    parts = [batch.tensor_split(min(count, len(batch))) for batch in batches]
+    sizes = iter(torch.stack([log.lengths.take(users).sum() for shards in parts for users in shards]).tolist())
+    return [[Shard(users, next(sizes)) for users in shards] for shards in parts]
+
+
+def shuffled(members: Tensor, random: torch.Generator) -> Tensor:
+    return members[torch.randperm(len(members), generator=random, device=members.device)]
+
+
+def shuffled_batches(log: SparseRows, size: int, random: torch.Generator, shards: int = 1) -> list[list[Shard]]:
+    """Batches of nearly equal size, so that none is a noisy remnant."""
+    users = shuffled(log.filled_rows(), random)
+    return cut_into_shards(users.tensor_split(-(-len(users) // size)), shards if users.is_cpu else 1, log)
+
+
+@pool_only()
+def groups_of_similar(
+    users: Tensor, vectors_of: Callable[[Tensor], Tensor], random: torch.Generator, team: Team
+) -> Tensor:
+    """Groups x users, in random order, from one round of k-means. A few users come twice, to make groups equal."""
+    n_groups, users = -(-len(users) // GROUP_USERS), shuffled(users, random)
+    groups = torch.cat([users, users[: -len(users) % n_groups]]).view(n_groups, -1)
+
+    def regrouped(pool: Tensor) -> Tensors:
+        vectors = by_blocks(vectors_of, pool.flatten())
+        order = closest(vectors, cluster_centres(vectors, len(pool), rounds=1)).argsort(stable=True)
+        return {"users": pool.take(order).view_as(pool)}
+
+    pools = groups.tensor_split(min(n_groups, team.size * -(-n_groups // (_POOL_GROUPS * team.size))))
+    return shuffled(torch.cat([found["users"].to(users.device) for found in team.map(regrouped, pools)]), random)
