@@ -73,17 +73,16 @@ def test_the_regressions_resume_between_their_rounds(train, monkeypatch):
     whole, solve, solved = gcvqae.train(planted_log(), "sparse-ease", epochs=1), Regressions.solve, []
 
     def counting(self, items):
-        if 2 in items and not solved.count("killed"):
-            solved.append("killed")
+        if len(solved) == 30:
             raise Killed
         solved.extend(items)
         return solve(self, items)
 
     monkeypatch.setattr(Regressions, "solve", counting)
     assert train(planted_log(), "sparse-ease", epochs=1)[0] is None
-    solved[:] = ["killed"]
+    solved.append(None)
     assert_same_weights(train(planted_log(), "sparse-ease", epochs=1)[0], whole)
-    assert {item % 4 for item in solved[1:]} == {2, 3}
+    assert sorted(solved[:30] + solved[31:]) == list(range(60))
 
 
 @pytest.mark.parametrize("change", ["log", "seed", "options", "damage"])

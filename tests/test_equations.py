@@ -114,7 +114,7 @@ def test_neumf_joins_a_product_and_a_tower():
 
 def test_cmn_attends_to_the_other_users_of_an_item():
     model, x, histories = fitted("cmn", epochs=5, width=4, neighbours=40, pretraining_epochs=3)
-    m, c, e = model.memory.weight, model.external.weight, model.items.weight
+    m, c, e = model.users.weight, model.external.weight, model.items.weight
 
     def pair_score(user, item):
         others = [other for other in np.flatnonzero(x[:, item]) if other != user]

@@ -92,6 +92,17 @@ def blocks(request, monkeypatch):
     monkeypatch.setattr(softmax, "_LINE", 4)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_log_partition_and_its_gradients(monkeypatch, dtype, tolerance):
+    monkeypatch.setattr(softmax, "training_dtype", lambda device: dtype)
+    inputs, weights = [torch.randn(shape, requires_grad=True) for shape in ((2, 6, 4), (2, 30, 4))], torch.rand(2, 6)
+    bias = torch.randn(2, 6, 30).masked_fill(torch.rand(2, 6, 30) < 0.3, -torch.inf)
+    found, expected = softmax.log_partition(*inputs, bias.clone()), (inputs[0] @ inputs[1].mT + bias).logsumexp(2)
+    assert_close(found, expected, atol=tolerance, rtol=0)
+    gradients = (torch.autograd.grad((result * weights).sum(), inputs) for result in (found, expected))
+    assert_close(*gradients, atol=tolerance, rtol=0)
+
+
 @pytest.mark.parametrize("width", [1, 7, 300, 5000])
 @pytest.mark.parametrize("k", [1, 10, 400])
 def test_top_k_with_ties_and_excluded_entries(width, k):

@@ -7,7 +7,7 @@ from logs import planted_log, planted_pairs, write_csv
 from safetensors import safe_open
 
 import gcvqae
-from gcvqae import storage
+from gcvqae import tensor_file
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def rewrite(path, change):
         metadata, arrays = file.metadata(), {name: file.get_tensor(name).copy() for name in file.offset_keys()}
     del metadata["checksum"]
     change(metadata, arrays)
-    safetensors.numpy.save_file(arrays, path, metadata | {"checksum": storage._checksum(metadata, arrays)})
+    safetensors.numpy.save_file(arrays, path, metadata | {"checksum": tensor_file.checksum(metadata, arrays)})
 
 
 def test_any_cut_or_changed_byte_is_refused(path):
@@ -104,3 +104,13 @@ def test_saving_over_the_log_is_refused(tmp_path):
     for write in (model.save, model.recommend("u1").write):
         with pytest.raises(gcvqae.GcvqaeError, match="is an input"):
             write(tmp_path / "link.csv")
+
+
+def test_a_private_log_gives_a_private_model(tmp_path):
+    log = write_csv(tmp_path / "log.csv", planted_pairs(10))
+    usual = log.stat().st_mode
+    gcvqae.train(log, "popular").save(tmp_path / "open.gcvqae")
+    log.chmod(0o400)
+    gcvqae.train(log, "popular").save(tmp_path / "private.gcvqae")
+    assert (tmp_path / "open.gcvqae").stat().st_mode == usual
+    assert (tmp_path / "private.gcvqae").stat().st_mode & 0o077 == 0

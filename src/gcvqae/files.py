@@ -4,6 +4,8 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from gcvqae.errors import GcvqaeError
@@ -28,11 +30,11 @@ def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
 @contextmanager
 def replacing(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[Path]:
     """A scratch file that takes the place of `path` only once it is whole and on disk."""
-    check_output(path, inputs)
+    check_output(path, inputs := list(inputs))
     target = Path(path).expanduser().resolve()
     scratch = target.with_name(SCRATCH_PATTERN.replace("*", secrets.token_hex(8)))
     try:
-        scratch.touch(mode=target.stat().st_mode if target.exists() else 0o666, exist_ok=False)
+        scratch.touch(mode=target.stat().st_mode if target.exists() else _mode_of(inputs), exist_ok=False)
         mode = (target if target.exists() else scratch).stat().st_mode
         yield scratch
         with scratch.open("rb+") as file:
@@ -43,6 +45,11 @@ def replacing(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[Path]
         raise GcvqaeError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _mode_of(inputs: list[FilePath]) -> int:
+    """A new file holds what its inputs held, so those who could not read them may not read it."""
+    return reduce(and_, (Path(source).stat().st_mode | 0o622 for source in inputs if Path(source).is_file()), 0o666)
 
 
 def looks_like_model_file(path: Path) -> bool:

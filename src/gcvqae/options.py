@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -49,10 +50,17 @@ class Settings(BaseModel):
     def _explain(cls, problem: Any) -> str:
         if not problem["loc"]:
             return str(problem["ctx"]["error"])
-        name = problem["loc"][0]
+        name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            return f"There is no option {name!r}. The options are: {', '.join(cls.model_fields) or 'none'}."
-        return f"Option {name}={problem['input']!r}: {problem['msg'].removeprefix('Value error, ').lower()}."
+            known = get_close_matches(name, cls.model_fields, cutoff=0.5) or cls.model_fields
+            return f"There is no option {name!r}. " + (f"Try: {', '.join(known)}." if known else "This takes none.")
+        reason = problem["msg"].removeprefix("Value error, ")
+        return f"Option {cls.spelled(name)}={problem['input']!r:.80}: {reason[:1].lower()}{reason[1:]}."
+
+    @classmethod
+    def spelled(cls, name: str) -> str:
+        """An option's name as the user writes it."""
+        return name
 
     @classmethod
     def search_space(cls) -> dict[str, Search]:

@@ -39,7 +39,10 @@ def _whole_number(k: Any, name: str = "k") -> int:
 
 
 class Recommender:
-    """Made by `gcvqae.train` or `gcvqae.load`. Safe to query from many threads."""
+    """Made by `gcvqae.train` or `gcvqae.load`. Safe to query from many threads.
+
+    Its `report` has what training found: `validation` metrics by model, each of the `epochs`, and `notes`.
+    """
 
     def __init__(self, model: Model, log: Log, report: TrainingReport, checksum: str | None = None) -> None:
         self.model, self.log, self.report, self.checksum = model, log, report, checksum
@@ -52,14 +55,17 @@ class Recommender:
 
     @property
     def options(self) -> Options:
+        """The options that it was trained with, defaults filled in."""
         return self.model.options
 
     @property
     def users(self) -> list[Any]:
+        """The ids of the stored users."""
         return self.log.users.values.to_pylist()
 
     @property
     def items(self) -> list[Any]:
+        """The ids of the catalogue."""
         return self.log.items.values.to_pylist()
 
     def recommend(self, users: Any = None, *, history: Any = None, k: int = 10, **settings: Any) -> Result:

@@ -25,7 +25,7 @@ def printable(value: Any) -> str:
 
 
 class Result:
-    """A table of results. `result["item_id"]` is a column as a list."""
+    """A table of results. `result["item_id"]` is a column as a list, and iterating gives rows as dicts."""
 
     def __init__(self, table: pa.Table, inputs: Sequence[str] = ()) -> None:
         self.table, self.inputs = table, inputs
@@ -47,12 +47,15 @@ class Result:
         return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + more)
 
     def to_arrow(self) -> pa.Table:
+        """As a PyArrow table, with no copy."""
         return self.table
 
     def to_pandas(self) -> Any:
+        """As a pandas data frame. It needs pandas."""
         return self.table.to_pandas()
 
     def to_polars(self) -> Any:
+        """As a polars data frame. It needs polars."""
         import polars
 
         return polars.from_arrow(self.table)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it is called, so that help appears at once."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -42,6 +43,7 @@ def _main(version: Annotated[bool, typer.Option("--version", help="Show the vers
 def main() -> None:
     # NumPy's BLAS does little here, and its idle threads would spin on the cores that training needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # importing PyTorch makes a million objects, and collecting them all along takes a sixth
     try:
         app(prog_name="gcvqae")
     except (GcvqaeError, OSError, MemoryError) as error:

@@ -29,7 +29,9 @@ Assignments = Annotated[
 ]
 Split = Annotated[
     SplitName | None,
-    Option(help="What to hide: whole users (the default), part of each user's interactions, or the latest events."),
+    Option(
+        help="Hide whole `users` (the default), part of each user's `interactions`, or the latest events by `time`."
+    ),
 ]
 Histories = Annotated[bool, Option(help="Whether the file holds users' ids and histories. Leave them out to share it.")]
 Count = Annotated[int, Option("-k", min=1, help="Length of each list.")]

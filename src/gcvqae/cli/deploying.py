@@ -35,7 +35,7 @@ def export(
     output: Annotated[
         Path, Option("-o", "--output", help="FILE.onnx; FILE.gcvqae for a copy without histories; or a table's file.")
     ],
-    what: Annotated[Exported | None, Option(help="Write this table.")] = None,
+    what: Annotated[Exported | None, Option(help="Write a table: `item-vectors` or `user-codes`.")] = None,
 ) -> None:
     """Export a model as ONNX or without its histories, or export its item vectors or users' codes."""
     if not what and output.suffix not in (".onnx", ".gcvqae"):

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from gcvqae.data.reading.options import ReadOptions, flag
 
-_PANEL = "Reading the log"
+PANEL = "Reading the log"
 _PREFIX = "read_"  # keeps these parameters apart from the command's own
 
 
@@ -20,7 +20,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     if get_origin(field.annotation) is tuple:
         kind = list[str]
     spelling = f"{flag(name)}/{flag('no_' + name)}" if kind is bool else flag(name)
-    option = typer.Option(spelling, help=field.description, rich_help_panel=_PANEL, show_default=False)
+    option = typer.Option(spelling, help=field.description, rich_help_panel=PANEL, show_default=False)
     return inspect.Parameter(
         _PREFIX + name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )

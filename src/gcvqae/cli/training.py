@@ -7,16 +7,29 @@ from typer import Exit, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
+from gcvqae.errors import GcvqaeError
 
 _INTERRUPTED = 130
 
 
-def demo() -> None:
+def demo(
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Also write the shop's log, to try commands on.")
+    ] = None,
+) -> None:
     """Run the whole job on a synthetic shop, offline."""
+    import pyarrow as pa
+
     import gcvqae
     from gcvqae.cli.terminal import print_table, print_validation
+    from gcvqae.tables import write_tables
 
     log, shopper = gcvqae.sample_shop(), "shopper-1"
+    if output:
+        if output.exists():
+            raise GcvqaeError(f"{output} exists, so it is left as it is. Give another name.")
+        events = {"user_id": log.users.values.take(log.user_codes), "item_id": log.items.values.take(log.item_codes)}
+        write_tables([pa.table(events)], output)
     print(f"A synthetic shop: {len(log):,} purchases of {len(log.items)} products by {len(log.users):,} shoppers.")
     model = gcvqae.train(log, progress=True)
     print_validation(model)

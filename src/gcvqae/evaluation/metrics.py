@@ -48,7 +48,10 @@ def standard_error(values: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each accuracy metric and novelty for every user, and the coverage of their lists together."""
+    """Each accuracy metric and novelty for every user, and the coverage of their lists together.
+
+    `evaluation["ndcg@20"]` is a mean over the users.
+    """
 
     per_user: dict[str, np.ndarray]
     coverage: dict[str, float]

@@ -33,6 +33,8 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """Several models' results on one split, the best first."""
+
     log: Log
     split: str
     holdout: Holdout
@@ -45,6 +47,7 @@ class Comparison:
 
     @property
     def best(self) -> str:
+        """The name of the model with the highest NDCG@100."""
         return next(iter(self.outcomes))
 
     @cached_property
@@ -56,6 +59,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """The result in a sentence."""
         best, popular = (self.outcomes[name].evaluation[DECIDING_METRIC] for name in (self.best, "popular"))
         if self.best == "popular":
             return f"No model beats recommending popular items (NDCG@100 {best:.3f})."
@@ -101,9 +105,11 @@ class Comparison:
         return table
 
     def to_dict(self) -> dict[str, Any]:
+        """The verdict and the rows, as plain data."""
         return {"verdict": self.verdict, "split": self.split, "best": self.best, "models": self.rows()}
 
     def to_pandas(self) -> Any:
+        """The rows as a data frame."""
         return pa.Table.from_pylist(self.rows()).to_pandas()
 
     def write(self, path: FilePath) -> None:

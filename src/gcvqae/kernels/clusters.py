@@ -1,6 +1,5 @@
 """k-means by cosine."""
 
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 

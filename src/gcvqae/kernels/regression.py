@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from gcvqae.kernels.jit import kernel
+from gcvqae.kernels.jit import kernel, prefetch
 from gcvqae.kernels.team import Tensors
 
-SOLUTION = "items", "counts", "sources", "weights"
+SOLUTION = "counts", "sources", "weights"
 
 
 class Problem(NamedTuple):
@@ -47,18 +47,8 @@ class Regressions:
         residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
         together = np.zeros_like(self.norms, np.float32)
         _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
-        found = items, counts, sources[: counts.sum()], weights[: counts.sum()]
+        found = counts, sources[: counts.sum()], weights[: counts.sum()]
         return dict(zip(SOLUTION, map(torch.from_numpy, found), strict=True))
-
-
-def weight_matrix(parts: list[Tensors], n_items: int) -> csr_array:
-    """Items x items, where column j predicts item j. It empties `parts` as it goes, to spare memory."""
-    items, counts, sources, weights = (np.concatenate([part.pop(name) for part in parts]) for name in SOLUTION)
-    starts = np.append(0, counts.cumsum()).astype(np.int32 if len(weights) < 2**31 else np.int64)
-    by_target = csr_array((weights, sources, starts), shape=(n_items, n_items))
-    del weights, sources
-    by_target = by_target[items.argsort()]
-    return by_target.T.tocsr()
 
 
 @kernel
@@ -70,7 +60,12 @@ def _solve(
     touched, written = np.empty(len(norms) + 1, np.uint32), 0
     for place, item in enumerate(items):
         n_touched = 0
-        for user in item_users[item_starts[item] : item_starts[item + 1]]:
+        fans = item_users[item_starts[item] : item_starts[item + 1]]
+        for turn in range(len(fans)):
+            user, soon, later = fans[turn], fans[min(turn + 3, len(fans) - 1)], fans[min(turn + 8, len(fans) - 1)]
+            prefetch(user_starts, np.int64(later))
+            prefetch(user_items, np.int64(user_starts[soon]))
+            prefetch(residuals, 2 * np.int64(soon))
             weight = residuals[user, 0] = residuals[user, 1]
             for entry in range(user_starts[user], user_starts[user + 1]):
                 other = touched[n_touched] = user_items[entry]
@@ -131,6 +126,10 @@ def _descend(
             if problem.non_negative and found[position] == 0 and sweep % 4:  # zeros rarely wake: look now and then
                 continue
             first, last = item_starts[other], item_starts[other + 1]
+            if not sweep:
+                coming = chosen[min(position + 2, len(chosen) - 1)]
+                for line in range(min(8, 1 + np.int64(item_starts[coming + 1] - item_starts[coming]) // 16)):
+                    prefetch(item_users, np.int64(item_starts[coming]) + 16 * line)
             pull = np.float32(0)
             for entry in range(first, last):
                 pull += residuals[item_users[entry], 0]

@@ -1,4 +1,4 @@
-"""A softmax over many keys, a block of keys at a time. One buffer holds the logits, then their gradient."""
+"""Softmaxes over many keys. One buffer holds the logits, then their gradient."""
 
 from typing import Any
 
@@ -12,6 +12,29 @@ from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
 _BLOCK_KEYS = 2048  # a block stays in cache from its matrix product to its sums
 _LINE = 16  # floats in a cache line, on which each row of a block should start
 Cells = tuple[Tensor, Tensor]
+
+
+def log_partition(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+    """logsumexp(queries @ keys' + bias) over each group's own keys. It overwrites `bias`, which gets no gradient."""
+    return _GroupPartition.apply(queries, keys, bias)
+
+
+class _GroupPartition(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+        dtype = training_dtype(queries.device)
+        queries, keys = queries.to(dtype), keys.to(dtype)
+        logits = bias.baddbmm_(queries, keys.mT) if dtype == bias.dtype else bias.add_(queries @ keys.mT)
+        peak = logits.amax(2, keepdim=True)
+        total = logits.sub_(peak).exp_().sum(2, keepdim=True)
+        ctx.parts = queries, keys, logits.to(dtype), total
+        return total.log().add_(peak)[..., 0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, keys, powers, total = ctx.parts
+        scale = gradient[..., None] / total  # applied to the small factors, which spares a pass over the large one
+        return (powers @ keys) * scale, (powers.mT @ (queries * scale).to(keys.dtype)).float(), None
 
 
 def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: SparseRows) -> Tensor:

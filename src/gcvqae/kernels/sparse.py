@@ -10,10 +10,11 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from gcvqae.kernels.dense import dot, large_empty
-from gcvqae.kernels.jit import compiled_for, kernel, prefetch, prefetch_row
+from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
 from gcvqae.kernels.threads import parallel_spans
 
 _GATHERED_FLOATS = 2**27
+_CACHED_FLOATS = 2**23
 _AHEAD = 3  # table rows on their way from memory while one is used
 
 
@@ -172,8 +173,9 @@ def add_row(
     """total += one sparse row @ table. Four vectors at a time overlap their fetches, and spare stores."""
     entry, last = starts[row], starts[row + 1]
     while entry + 4 <= last:
-        for ahead in range(entry + 4, min(entry + 8, len(columns))):
-            prefetch(table, np.int64(columns[ahead]) * len(total))
+        if table.size > _CACHED_FLOATS:
+            for ahead in range(entry + 4, min(entry + 8, len(columns))):
+                prefetch_row(table, columns[ahead])
         a, b, c, d = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
         p, q, r, s = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
         for k in range(len(total)):

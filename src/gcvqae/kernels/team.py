@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -21,6 +20,7 @@ from gcvqae.kernels.threads import parallel_map
 
 Task = TypeVar("Task")
 Tensors = dict[str, Tensor]
+_KINDS = torch.uint8, torch.bfloat16, torch.int32, torch.float32, torch.int64
 
 
 @dataclass
@@ -97,20 +97,18 @@ def _buffer(size: int) -> Tensor:
 
 def _packed(tensors: Tensors) -> tuple[Tensor, int]:
     """The tensors' bytes, then a header. A serialiser's extra copies cost a tenth of a training step."""
-    by_width = sorted(tensors.items(), key=lambda named: -named[1].element_size())  # which keeps each aligned
-    arrays = {name: tensor.detach().cpu().numpy() for name, tensor in by_width}
-    header = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()]).encode()
-    parts = [array.ravel().view(np.uint8) for array in arrays.values()] + [np.frombuffer(header, np.uint8)]
-    message = _buffer(sum(map(len, parts)))
-    np.concatenate(parts, out=message.numpy())
-    return message, len(header)
+    named = sorted(tensors.items(), key=lambda named: -named[1].element_size())  # which keeps each aligned
+    header = json.dumps([(name, _KINDS.index(tensor.dtype), tensor.shape) for name, tensor in named]).encode()
+    parts = [tensor.detach().cpu().flatten().contiguous().view(torch.uint8) for _, tensor in named if tensor.numel()]
+    parts.append(torch.frombuffer(bytearray(header), dtype=torch.uint8))
+    return torch.cat(parts, out=_buffer(sum(map(len, parts)))), len(header)
 
 
 def _unpacked(message: Tensor, header_bytes: int) -> Tensors:
-    received, tensors, start = message.numpy(), {}, 0
-    for name, kind, shape in json.loads(received[-header_bytes:].tobytes()):
-        array = np.frombuffer(received, kind, math.prod(shape), start)
-        tensors[name], start = torch.from_numpy(array.reshape(shape)), start + array.nbytes
+    tensors, start = {}, 0
+    for name, kind, shape in json.loads(message[-header_bytes:].numpy().tobytes()):
+        stop = start + math.prod(shape) * _KINDS[kind].itemsize
+        tensors[name], start = message[start:stop].view(_KINDS[kind]).view(shape), stop
     return tensors
 
 

@@ -10,6 +10,7 @@ from gcvqae.data.matrix import column_lengths
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.kernels.memory import require_memory
+from gcvqae.kernels.shortlist import uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.nn.layers import Layer
 from gcvqae.options import Settings
@@ -71,7 +72,7 @@ class Model(Trainable, Generic[OptionsType]):
     """It never sees raw ids, and never ranks, filters, saves or prints."""
 
     item_counts: Tensor
-    exports_to_onnx = False
+    exports_to_onnx = can_shortlist = False
     advice_when_too_big = "Use the model sparse-ease or gcvqae, or smaller options."
 
     def __init__(self, options: OptionsType, n_users: int, n_items: int) -> None:
@@ -103,6 +104,10 @@ class Model(Trainable, Generic[OptionsType]):
     def updated(self, matrix: csr_array, run: Run, trace: Trace) -> "Model":
         """A model for `matrix`, which has this one's users and items first and may have more."""
         return self.refitted(matrix, run, trace)
+
+    @property
+    def has_shortlists(self) -> bool:
+        return self.can_shortlist and uses_shortlists(self.item_counts)
 
     @property
     def is_personal(self) -> bool:

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from gcvqae.data.matrix import entry_rows
-from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Options, holds_histories
-from gcvqae.models.pairwise import Pairs, PairSampler, PairwiseModel, ranking_loss
+from gcvqae.models.pairwise import Pairs, PairSampler, UserTableModel, ranking_loss
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
@@ -43,7 +42,7 @@ class CMN(Options):
         return CMNModel(self, n_users, n_items)
 
 
-class CMNModel(PairwiseModel[CMN]):
+class CMNModel(UserTableModel[CMN]):
     schedule = Schedule(max_epochs=20, patience=2, unvalidated_epochs=3, watched_users=400)
     new_user_rate, new_user_l2 = 0.1, 0.5
     block_pairs = 2**14
@@ -52,7 +51,7 @@ class CMNModel(PairwiseModel[CMN]):
     def __init__(self, options: CMN, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
         width, rate = options.width, options.vector_rate
-        self.memory, self.items = Table(n_users, width, 0.05, rate), Table(n_items, width, 0.05, rate)  # m and e
+        self.users, self.items = Table(n_users, width, 0.05, rate), Table(n_items, width, 0.05, rate)  # m and e
         self.external = Table(n_users, width, 0.01, rate / 20)  # c, which starts late and must not upset them
         self.between_hops = nn.ModuleList(Dense(width, width) for _ in range(options.hops - 1))
         self.hidden, self.output = Dense(2 * width, width), nn.Parameter(torch.ones(width))  # U, b and v
@@ -74,10 +73,10 @@ class CMNModel(PairwiseModel[CMN]):
     def pretrain(self, sampler: PairSampler, random: torch.Generator) -> None:
         def loss(groups: int, step: Step) -> Tensor:
             pairs = sampler.draw(groups, step)
-            m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            m, e = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
             return self.loss(m @ e.mT, m, e, pairs)
 
-        descent = Descent(nn.ModuleList([self.memory, self.items]), loss, 0, random)
+        descent = Descent(nn.ModuleList([self.users, self.items]), loss, 0, random)
         for _ in range(self.options.pretraining_epochs):
             for _ in descent.epoch(sampler.batches(_PRETRAINING_BATCH, shards=4)):
                 pass
@@ -93,7 +92,7 @@ class CMNModel(PairwiseModel[CMN]):
         absent = neighbours == _NOBODY
         if users is not None:
             absent = absent | (neighbours == users[:, None, :, None])
-        keys, values = (table.gather(neighbours[:, :, 0].clamp(min=0), step) for table in (self.memory, self.external))
+        keys, values = (table.gather(neighbours[:, :, 0].clamp(min=0), step) for table in (self.users, self.external))
         closed, anyone = absent * -1e4, ~absent.all(-1, keepdim=True)
         m, e = m[:, None], e[:, :, None]
 
@@ -109,15 +108,6 @@ class CMNModel(PairwiseModel[CMN]):
     def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
         return self.attend(users, self.items.gather(items), items, numbers)
 
-    def known_vectors(self, users: Tensor) -> Tensor:
-        return self.memory.gather(users)
-
-    def settle(self) -> None:
-        self.mean_user = self.memory.mean_of_trained()
-
-    def new_user_start(self, histories: SparseRows) -> Tensor:
-        return self.mean_user.repeat(len(histories), 1)
-
     def item_vectors(self) -> Tensor:
         return self.items.weight
 
@@ -126,7 +116,7 @@ class CMNModel(PairwiseModel[CMN]):
 
         def loss(groups: int, step: Step) -> Tensor:
             pairs = sampler.draw(groups, step)
-            m, e = self.memory.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            m, e = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
             return self.loss(self.attend(m, e, pairs.items, pairs.users, step), m, e, pairs)
 
         descent = Descent(self, loss, self.options.learning_rate, run.random())

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.data.matrix import column_lengths, row_lengths
-from gcvqae.kernels.dense import training_dtype
-from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
+from gcvqae.kernels.shortlist import DotIndex, Shortlist
+from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import thread_count
 from gcvqae.models.base import Model, Options
@@ -58,7 +58,7 @@ class NetworkOptions(Options):
     learning_rate: float | None = option(
         None, "Adagrad's step size for item vectors.", Search(0.003, 0.03, log=True), gt=0
     )
-    batch_size: int | None = option(None, "Users in a step, in groups of 128.", ge=128, le=65536)
+    batch_size: int | None = option(None, "Users in a step of each rank, in groups of 128.", ge=128, le=65536)
 
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:
@@ -97,7 +97,7 @@ class GCVQAE(NetworkOptions):
 
 class GCVQAEModel(Model[GCVQAE]):
     schedule = Schedule(max_epochs=60, patience=6, unvalidated_epochs=30, averaging=0.8)
-    exports_to_onnx = shares_work = True
+    exports_to_onnx = shares_work = can_shortlist = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 
     def __init__(self, options: GCVQAE, n_users: int, n_items: int) -> None:
@@ -112,7 +112,7 @@ class GCVQAEModel(Model[GCVQAE]):
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)
         log, table = SparseRows.of(matrix, self.device), self.items.weight.data
-        table.copy_(spectral_vectors(log, self.item_counts, table, given(self.options.spectral_rounds)))
+        table.copy_(spectral_vectors(log, self.item_counts, table, given(self.options.spectral_rounds), run.team))
 
     def settle(self) -> None:
         counts = self.item_counts.clamp(min=1)
@@ -138,10 +138,6 @@ class GCVQAEModel(Model[GCVQAE]):
     def score(self, histories: SparseRows) -> Tensor:
         return self.items.scores(self.query(histories), self.prior)
 
-    @property
-    def has_shortlists(self) -> bool:
-        return uses_shortlists(self.item_counts)
-
     def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
         return self.index.shortlist(self.query(histories), histories, size)
 
@@ -161,8 +157,8 @@ class GCVQAEModel(Model[GCVQAE]):
         query, negatives = self.query(shown, step), sampler.draw(histories, n_groups, step)
         logits = self.items.dots(query, hidden, step) + self.prior.index_select(0, hidden.columns)
         bias = negatives.without_own(self.prior.take(negatives.items) - negatives.chances.log(), len(histories))
-        keys, dtype = self.items.gather(negatives.items, step), training_dtype(self.device)
-        others = (bias + query.unflatten(0, (n_groups, -1)).to(dtype) @ keys.to(dtype).mT).logsumexp(2).flatten()
+        keys = self.items.gather(negatives.items, step)
+        others = log_partition(query.unflatten(0, (n_groups, -1)), keys, bias).flatten()
         own = (hidden.row_sums(logits.double().exp() * hidden.values) + 1e-100).log().float()
         n_hidden = hidden.row_sums(hidden.values)
         losses = n_hidden * torch.logaddexp(others, own) - hidden.row_sums(logits * hidden.values)
@@ -174,7 +170,7 @@ class GCVQAEModel(Model[GCVQAE]):
         log, random, team = SparseRows.of(matrix, self.device), run.random(), run.team
         users = (log.lengths >= min(2, int(log.lengths.max()))).nonzero().squeeze(1)  # one item predicts nothing
         sampler = NegativeSampler(self.item_counts, given(self.options.negatives), _OWN_NEGATIVES, random)
-        per_step = max(team.size, given(self.options.batch_size) // GROUP_USERS)
+        per_step = team.size * (given(self.options.batch_size) // GROUP_USERS)
         n_shards = team.size * team.fewest(thread_count() if log.values.is_cpu else 1)
 
         def loss(shard: Shard, step: Step) -> Tensor:

@@ -7,9 +7,8 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Options
-from gcvqae.models.pairwise import NEGATIVES, PairSampler, PairwiseModel
+from gcvqae.models.pairwise import NEGATIVES, PairSampler, UserTableModel
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, option
@@ -33,7 +32,7 @@ class NeuMF(Options):
         return NeuMFModel(self, n_users, n_items)
 
 
-class NeuMFModel(PairwiseModel[NeuMF]):
+class NeuMFModel(UserTableModel[NeuMF]):
     schedule = Schedule(max_epochs=30, patience=6, unvalidated_epochs=15, check_every=3, watched_users=400)
     new_user_rate, new_user_l2 = 0.03, 0.2
 
@@ -48,7 +47,7 @@ class NeuMFModel(PairwiseModel[NeuMF]):
         self.product_weights, self.tower_output = nn.Parameter(torch.ones(factors)), Dense(factors, 1)
 
     def settle(self) -> None:
-        self.mean_user = self.users.mean_of_trained()
+        super().settle()
         self.item_parts = [part.detach() for part in self.split_items(self.items.weight.data)]
 
     def split_items(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,12 +66,6 @@ class NeuMFModel(PairwiseModel[NeuMF]):
 
     def pair_loss(self, liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
         return softplus(-liked).mean(-1) + NEGATIVES * (softplus(others) * usable).mean(-1)
-
-    def known_vectors(self, users: Tensor) -> Tensor:
-        return self.users.gather(users)
-
-    def new_user_start(self, histories: SparseRows) -> Tensor:
-        return self.mean_user.repeat(len(histories), 1)
 
     def item_vectors(self) -> Tensor:
         return self.items.weight

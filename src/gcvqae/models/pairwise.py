@@ -13,6 +13,7 @@ from torch.nn.functional import softplus
 
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, OptionsType
+from gcvqae.nn.layers import Table
 from gcvqae.nn.step import Step
 from gcvqae.training.descent import Adam
 
@@ -125,3 +126,18 @@ class PairwiseModel(Model[OptionsType], Generic[OptionsType]):
 
     def score_known(self, histories: SparseRows, users: Tensor) -> Tensor:
         return self.all_scores(self.known_vectors(users), users)
+
+
+class UserTableModel(PairwiseModel[OptionsType], Generic[OptionsType]):
+    """A known user's vector is a row of `users`, and a new user's starts from their mean."""
+
+    users: Table
+
+    def settle(self) -> None:
+        self.mean_user = self.users.mean_of_trained()
+
+    def known_vectors(self, users: Tensor) -> Tensor:
+        return self.users.gather(users)
+
+    def new_user_start(self, histories: SparseRows) -> Tensor:
+        return self.mean_user.repeat(len(histories), 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gcvqae.data.matrix import row_lengths
 from gcvqae.kernels.ridge import improve_rows
-from gcvqae.kernels.shortlist import DotIndex, Shortlist, uses_shortlists
+from gcvqae.kernels.shortlist import DotIndex, Shortlist
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
@@ -49,6 +49,7 @@ class WMFModel(Model[WMF]):
     """Minimises sum over likes of (s - 1)^2, plus a0 times the sum of all s^2, plus l2 (d + a0 n) |row|^2 a row."""
 
     schedule = Schedule(max_epochs=24, patience=3, unvalidated_epochs=10)
+    can_shortlist = True
 
     def __init__(self, options: WMF, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
@@ -93,10 +94,6 @@ class WMFModel(Model[WMF]):
 
     def score(self, histories: SparseRows) -> Tensor:
         return self.items.scores(self.user_vectors(histories))
-
-    @property
-    def has_shortlists(self) -> bool:
-        return uses_shortlists(self.item_counts)
 
     def shortlist(self, histories: SparseRows, size: int) -> Shortlist:
         return self.index.shortlist(self.user_vectors(histories), histories, size)

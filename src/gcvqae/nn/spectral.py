@@ -4,22 +4,27 @@ import torch
 from torch import Tensor
 
 from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.team import Team, Tensors
 
 _USER_FLOATS = 2**29
 
 
-def spectral_vectors(log: SparseRows, item_counts: Tensor, start: Tensor, rounds: int) -> Tensor:
+def spectral_vectors(log: SparseRows, item_counts: Tensor, start: Tensor, rounds: int, team: Team) -> Tensor:
     """A few rounds of subspace iteration on the degree-normalised item graph, from random unit rows.
 
     It stops well short of convergence on purpose: the leading eigenvectors alone lose the small neighbourhoods.
     """
     user_scales, item_scales = log.lengths.clamp(min=1).float().reciprocal(), item_counts.clamp(min=1).rsqrt()[:, None]
     back, vectors = log.transposed().scaled(user_scales), start
+    n_turns = -(-len(log) * start.shape[1] // (_USER_FLOATS * team.size))  # so that many users' vectors still fit
+
+    def smoothed(block: Tensor) -> Tensors:
+        return {"": back.times(log.times(block * item_scales)).mul_(item_scales)}
+
     for left in reversed(range(rounds)):
-        # A few dimensions at a time, so that many users' vectors still fit.
-        blocks = vectors.split(max(16, _USER_FLOATS // len(log) // 16 * 16), 1)
-        vectors = torch.cat([back.times(log.times(block * item_scales)) for block in blocks], 1).mul_(item_scales)
-        del blocks
+        turns = [turn.chunk(team.size, 1) for turn in vectors.chunk(n_turns, 1)]
+        vectors = torch.cat([found[""].to(log.device) for blocks in turns for found in team.map(smoothed, blocks)], 1)
+        del turns
         if not left:
             vectors = torch.nn.functional.normalize(vectors, out=vectors)
             vectors -= vectors.sum(0) / item_counts.count_nonzero()

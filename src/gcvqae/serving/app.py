@@ -98,10 +98,12 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
     handlers: Any = dict.fromkeys([RequestValidationError, HTTPException, GcvqaeError, OverloadedError], _refuse)
-    app = FastAPI(title="gcvqae", version=gcvqae.__version__, redoc_url=None, exception_handlers=handlers)
+    app = FastAPI(
+        title="gcvqae", version=gcvqae.__version__, docs_url=None, redoc_url=None, exception_handlers=handlers
+    )
     app.add_middleware(Gate, live=live, metrics=metrics, key=key)
     app.router.routes += _model_routes(Batcher(metrics.batch.observe)).routes
-    page = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    page, api_page = (files(__package__).joinpath(f"{name}.html").read_text("utf-8") for name in ("page", "openapi"))
 
     @app.get("/health", response_model=schemas.Health)
     async def health(request: Request) -> Response:
@@ -116,6 +118,10 @@ def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def playground() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @app.get("/docs", include_in_schema=False)
+    async def openapi_page() -> Response:
+        return HTMLResponse(api_page)
 
     if key:  # the gate checks the key; this tells the OpenAPI page to ask for it
         app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -98,7 +98,8 @@ class Descent(Generic[Batch]):
         }
         for place, table in enumerate(self.tables):
             for number, (rows, sources) in enumerate(step.pieces[table]):
-                parts = zip(_PIECE_PARTS, (rows.starts, rows.columns, rows.values, sources), strict=True)
+                sent = sources.bfloat16() if self.team.size > 1 else sources  # they are nearly all of a message
+                parts = zip(_PIECE_PARTS, (rows.starts, rows.columns, rows.values, sent), strict=True)
                 found |= {f"{part} {place} {number:03}": tensor for part, tensor in parts}
         return found
 

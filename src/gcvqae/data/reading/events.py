@@ -24,7 +24,7 @@ def read(source: Any, *, default_min_rating: Threshold = "middle", **options: An
     log's `account.min_rating` as `default_min_rating`. It applies if the source has ratings and `min_rating` is unset.
     None says that the training log had no ratings, so that an unnamed column of small numbers holds counts.
     """
-    checked = ReadOptions.checked(options)
+    checked = ReadOptions(**options)
     if isinstance(source, Log):
         if given := checked.model_dump(exclude_defaults=True):
             raise GcvqaeError(f"This log has been read already. Give {flag(next(iter(given)))} when first reading it.")

@@ -18,7 +18,7 @@ def read_item_list(source: Any, **options: Any) -> list[str] | list[int] | Log:
     """The distinct ids in a table of items, or a Log if the table has users too. Every listed pair counts."""
     if isinstance(source, Log) or hasattr(source, "tocoo"):
         return read(source, **options)
-    checked = ReadOptions.checked({**_IDS_ONLY, **options})
+    checked = ReadOptions(**{**_IDS_ONLY, **options})
     table = open_table(source, checked, one_column=True)
     names_users = checked.user_column is not None or any(rank(name, "user") is not None for name in table.names)
     if len(table.names) > 1 and (names_users or not table.has_header):

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
-from gcvqae.errors import GcvqaeError
+from gcvqae.options import Settings
 
 Column = str | int | None
 _CONDITION = re.compile(r"(.+?)(!?=)(.*)", re.DOTALL)
@@ -23,10 +22,8 @@ def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(Settings):
     """How to read a log. What is left unset is worked out from the file."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     user_column: Column = Field(None, description="Column of user ids: a name, or a position from 1.")
     item_column: Column = Field(None, description="Column of item ids.")
@@ -54,16 +51,8 @@ class ReadOptions(BaseModel):
     table: str | None = Field(None, description="Sheet of a workbook, or table of a SQLite database.")
 
     @classmethod
-    def checked(cls, options: Mapping[str, Any]) -> "ReadOptions":
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = str(problem["loc"][0])
-            if name in cls.model_fields:
-                raise GcvqaeError(f"{flag(name)}: {problem['msg'].removeprefix('Value error, ')}.") from None
-            known = get_close_matches(name, cls.model_fields, cutoff=0.5) or cls.model_fields
-            raise GcvqaeError(f"There is no reading option {name!r}. Try: {', '.join(known)}.") from None
+    def spelled(cls, name: str) -> str:
+        return flag(name)
 
     @property
     def conditions(self) -> list[Condition]:

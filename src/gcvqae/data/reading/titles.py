@@ -18,7 +18,7 @@ from gcvqae.errors import GcvqaeError
 @unreadable_values_explained()
 def read_titles(source: Any, **options: Any) -> tuple[Ids, pa.Array]:
     """The ids in an items file or frame, and the title of each (null if blank)."""
-    checked = ReadOptions.checked({"layout": "table", **options})
+    checked = ReadOptions(**{"layout": "table", **options})
     return _titles_in(open_table(source, checked), checked)
 
 

@@ -1,0 +1,57 @@
+"""Save a tiny model of each kind for a release, with its lists: python tests/released/freeze.py
+
+Later releases must open these files and give these lists, so a release's folder is never written twice.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import gcvqae
+from gcvqae.models import options_for, registry
+
+TINY = {"width": 8, "hidden": 8, "latent": 10, "factors": 4, "codes": 16, "neighbours": 8, "candidates": 20}
+
+
+def shop_events(shoppers, n_items):
+    """The synthetic shop, cut to its most liked items."""
+    log = gcvqae.sample_shop(shoppers)
+    log = log.select(np.isin(log.item_codes, np.argsort(-log.liked.sum(0), kind="stable")[:n_items]))
+    return log, {"user_id": log.users.values.take(log.user_codes), "item_id": log.items.values.take(log.item_codes)}
+
+
+def train(name, events):
+    values = {key: value for key, value in TINY.items() if key in registry()[name].model_fields}
+    return gcvqae.train(pa.table(events), options_for(name, values), device="cpu")
+
+
+def freeze(folder, name, model, histories=True):
+    model.save(path := folder / f"{name}.gcvqae", histories=histories)
+    model = gcvqae.load(path, "cpu")
+    queries = [{"history": model.items[:3], "k": 5}, {"history": [], "k": 2}]
+    queries += [{"users": model.users[:2], "k": 5}] * histories
+    expected = {
+        "options": model.options.model_dump(),
+        "sizes": [len(model.users), len(model.items), len(model.log)],
+        "best_epoch": model.report.best_epoch,
+        "lists": [[query, model.recommend(**query).table.to_pydict()] for query in queries],
+    }
+    path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    (folder := Path(__file__).with_name(gcvqae.__version__)).mkdir()
+    log, events = shop_events(150, 40)
+    for name in registry():
+        freeze(folder, name, train(name, events))
+    freeze(folder, "ease-by-users", train("ease", shop_events(10, 60)[1]))
+    freeze(folder, "hybrid-shared", train("hybrid", events), histories=False)
+    random = np.random.default_rng(0)
+    rich = {"user_id": log.user_codes, "item_id": log.item_codes, "title": events["item_id"]}
+    rich |= {
+        "rating": random.integers(2, 6, len(log)),
+        "timestamp": 1.6e9 + 1e4 * log.item_codes * random.random(len(log)),
+    }
+    freeze(folder, "hybrid-rated-timed-titled", train("hybrid", rich))

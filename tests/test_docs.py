@@ -1,0 +1,76 @@
+"""The docs' examples run, their links lead somewhere, and the reference is current.
+
+A page's `python` and `sh` blocks run in order, in a folder with the files that the README's commands make. Commands that
+need a network, a checkout or minutes stand in `text` blocks.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gcvqae.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def command(line):
+    """gcvqae's own commands run in this process, which spares PyTorch's start-up."""
+    words = shlex.split(line, comments=True)
+    if words[0] != "gcvqae":
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        return subprocess.run(line, shell=True, check=True, env=os.environ | {"PATH": path}, timeout=240)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        patch.setattr(sys, "argv", words)
+        main()
+    assert not ended.value.code, line
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("docs"))
+        command("gcvqae demo -o events.csv")
+        command("gcvqae train events.csv -o shop.gcvqae")
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.stem)
+def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
+    if "gcvqae demo -o" not in (text := page.read_text()):
+        shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    names, printed = {}, ""
+    for kind, code in BLOCK.findall(text):
+        assert kind in ("python", "sh", "text", "output")
+        if kind == "output":  # its figures depend on the processor, so only its shape is held
+            assert code.split("\n")[0].split() == printed.split("\n")[0].split()
+            assert code.count("\n") == printed.count("\n")
+        elif kind == "python":
+            exec(code, names)
+        elif kind == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                command(line)
+        printed = capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / (name or page.name)).exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/reference.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run python docs/reference.py"
