@@ -21,11 +21,11 @@ class DenseMultVAE(nn.Module):
         self.encoder = nn.Sequential(nn.Dropout(0.5), nn.Linear(n_items, 600), nn.Tanh(), nn.Linear(600, 400))
         self.decoder = nn.Sequential(nn.Linear(200, 600), nn.Tanh(), nn.Linear(600, n_items))
 
-    @torch.autocast("cuda", torch.bfloat16)
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        mean, log_variance = self.encoder(nn.functional.normalize(x)).float().chunk(2, 1)
-        z = mean + self.training * torch.randn_like(mean) * (log_variance / 2).exp()
-        return self.decoder(z), (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
+        with torch.autocast("cuda", torch.bfloat16):
+            mean, log_variance = self.encoder(nn.functional.normalize(x)).float().chunk(2, 1)
+            z = mean + self.training * torch.randn_like(mean) * (log_variance / 2).exp()
+            return self.decoder(z), (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
 
 
 def _on_card(matrix: csr_array) -> torch.Tensor:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -135,6 +136,15 @@ class Split:
     def model_file(self, model: str, *words: str) -> Path:
         """The same file, trained only if no earlier job has."""
         return path if (path := self._path(model, *words)).exists() else self.trained(model, *words)[0]
+
+
+def agreement(model: gcvqae.Recommender, users: list[Any], k: int) -> str:
+    """How much of the lists that come from scoring every item is in those that the model gives."""
+    found = model.recommend(users, k=k)
+    with patch("gcvqae.kernels.shortlist.LARGE_CATALOGUE", 2**31):
+        exact = model.recommend(users, k=k)
+    found_pairs, exact_pairs = (set(zip(lists["user_id"], lists["item_id"], strict=True)) for lists in (found, exact))
+    return f"{len(found_pairs & exact_pairs) / len(exact_pairs):.2%}"
 
 
 def timed(action: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, float]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import accuracy
 import gpu
+import interfaces
 import serving
 import speed
 from harness import WORK, Split
@@ -30,8 +31,11 @@ JOBS = {
     "train": (speed.whole_job, "gowalla"),
     "epochs": (speed.epochs, "ml-1m,gowalla"),
     "queries": (speed.queries, "gowalla"),
+    "ranks": (speed.ranks, "gowalla"),
     "serving": (serving.throughput, "gowalla"),
     "swaps": (serving.swaps, "gowalla"),
+    "interfaces": (interfaces.interfaces, "lastfm,gowalla"),
+    "start-up": (interfaces.start_up, "lastfm"),
     "gpu": (gpu.gpu, "gowalla"),
 }
 

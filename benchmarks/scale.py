@@ -1,38 +1,70 @@
-"""How time and memory grow, on seeded synthetic logs with a long tail and planted tastes.
+"""How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-python benchmarks/scale.py [ROWS...]
+FOLDER keeps the logs and models, which take 6 GB. The jobs are growth, default and requests.
 """
 
-import resource
 import sys
-import time
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from harness import agreement, header, measured, row, timed
+from synthetic import synthetic_log
 
 import gcvqae
 
-TASTES = 1000
+FOLDER = Path(sys.argv[1]).resolve()
 
 
-def synthetic_log(rows: int) -> gcvqae.Log:
-    """Twenty rows a user and ten an item. Four in five are from the user's own slice of the catalogue."""
-    random, n_items = np.random.default_rng(0), rows // 10
-    users = (random.random(rows) ** 1.5 * (rows // 20)).astype(np.int64)
-    items = (random.random(rows) ** 3 * n_items).astype(np.int64)
-    own = random.random(rows) < 0.8
-    items[own] += users[own] % TASTES - items[own] % TASTES
-    return gcvqae.read(pa.table({"user_id": users, "item_id": items}))
+def train(log: Path, model: str, *words: Any) -> tuple[Path, float, float]:
+    """The model's file, and the command's seconds and peak gigabytes."""
+    path = FOLDER / f"{log.stem}-{model}.gcvqae"
+    return path, *measured(sys.executable, "-m", "gcvqae", "train", log, "-o", path, "--model", model, *words)[1:]
 
 
-gcvqae.train(gcvqae.sample_shop(100), epochs=1)  # loads the kernels
-print("| rows | users | items | sparse-ease fit | gcvqae epoch | peak memory |\n|---|---|---|---|---|---|")
-for rows in map(int, sys.argv[1:] or [10**6, 10**7]):
-    log, started = synthetic_log(rows), time.perf_counter()
-    gcvqae.train(log, "sparse-ease", epochs=1)
-    fit = time.perf_counter() - started
-    epoch = gcvqae.train(log, "gcvqae", epochs=1).report.epochs[0]["epoch_seconds"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print(
-        f"| {rows:,} | {log.shape[0]:,} | {log.shape[1]:,} | {fit:.1f} s | {epoch:.1f} s | {peak:.1f} GB |", flush=True
-    )
+def growth() -> None:
+    header("rows", "users", "items", "model", "one epoch", "times the last", "whole command", "peak memory")
+    for name in ("gcvqae", "sparse-ease"):
+        gcvqae.train(gcvqae.sample_shop(100), name, epochs=1)  # compiles the kernels
+        last = np.nan
+        for rows, epochs in ((10**6, 5), (10**7, 3), (10**8, 1)):
+            path, seconds, peak = train(synthetic_log(FOLDER, rows), name, "--epochs", epochs)
+            model = gcvqae.load(path)
+            epoch, sizes = np.median([record["epoch_seconds"] for record in model.report.epochs]), model.log.shape
+            figures = f"{epoch:.1f} s", f"{epoch / last:.1f}", f"{seconds:.0f} s", f"{peak:.1f} GB"
+            row(*(f"{count:,}" for count in (rows, *sizes)), name, *figures)
+            last = epoch
+            del model
+
+
+def default() -> None:
+    header("default training on 10 million rows", "peak memory", "epochs", "validation NDCG@100", "of popularity")
+    path, seconds, peak = train(synthetic_log(FOLDER, 10**7), "hybrid")
+    report = gcvqae.load(path).report
+    scores = (report.validation[name]["ndcg@100"] for name in ("hybrid", "popular"))
+    row(f"{seconds:.0f} s", f"{peak:.1f} GB", len(report.epochs), *scores)
+
+
+def requests() -> None:
+    """With the largest models of `growth`, and a hybrid that has as many items and a tenth of the rows."""
+    header("model", "items", "median", "99th percentile", "of the exact top 10", "lists a second in a batch")
+    paths = [FOLDER / f"synthetic-{10**8}-{10**6}-{name}.gcvqae" for name in ("gcvqae", "sparse-ease")]
+    for path in [*paths, train(synthetic_log(FOLDER, 10**7, n_items=10**6), "hybrid", "--epochs", 2)[0]]:
+        model = gcvqae.load(path)
+        users = model.log.users.values[:: len(model.log.users) // 5000].to_pylist()
+        histories = [model.history(user)["item_id"] for user in users[::10]]
+        model.recommend(history=histories[0])
+        seconds = [timed(model.recommend, history=items)[1] for items in histories]
+        latencies = (f"{1000 * latency:.1f} ms" for latency in np.quantile(seconds, [0.5, 0.99]))
+        rate = len(users) / timed(model.recommend, users)[1]
+        row(
+            model.options.name,
+            f"{len(model.log.items):,}",
+            *latencies,
+            agreement(model, users[::10], 10),
+            f"{rate:,.0f}",
+        )
+
+
+for job in sys.argv[2:] or ("growth", "default", "requests"):
+    {"growth": growth, "default": default, "requests": requests}[job]()

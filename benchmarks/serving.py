@@ -22,7 +22,7 @@ import gcvqae
 LOAD_SECONDS, SWAP_SECONDS, SWAPS = 15, 300, 20
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
@@ -40,7 +40,7 @@ def _server(port: int, *command: Any) -> Iterator[subprocess.Popen[bytes]]:
             process.terminate()
 
 
-def _ours(port: int, path: Path) -> Any:
+def our_server(port: int, path: Path) -> Any:
     return _server(port, sys.executable, "-m", "gcvqae", "serve", path, "--port", port)
 
 
@@ -79,10 +79,10 @@ def throughput(split: Split) -> None:
     header("server", "requests a second", "median", "99th percentile", "failed")
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
-    port, script = _free_port(), HERE / "peers/run_implicit.py"
+    port, script = free_port(), HERE / "peers/run_implicit.py"
     with _server(port, peer_python("implicit"), script, split.arrays, "serve", json.dumps({"port": port})):
         row("implicit ALS", *_figures(_start_wrk(port, split.history_codes(2000), LOAD_SECONDS)))
-    with _ours(port := _free_port(), split.model_file("hybrid")):
+    with our_server(port := free_port(), split.model_file("hybrid")):
         row("hybrid", *_figures(_start_wrk(port, _id_histories(split), LOAD_SECONDS)))
 
 
@@ -91,7 +91,7 @@ def swaps(split: Split) -> None:
     first, second, live = split.model_file("hybrid"), WORK / "other.gcvqae", WORK / "live.gcvqae"
     gcvqae.load(first).save(second, histories=False)
     shutil.copyfile(first, live)
-    with _ours(port := _free_port(), live) as server:
+    with our_server(port := free_port(), live) as server:
         wrk, memory, started = _start_wrk(port, _id_histories(split), SWAP_SECONDS), [], time.monotonic()
         for swap in range(SWAPS):
             content = bytearray((second if swap % 2 else first).read_bytes())

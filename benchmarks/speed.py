@@ -1,8 +1,11 @@
 """Our time and a peer's for the same job, one after the other."""
 
+import sys
+from itertools import product
+
 import numpy as np
 from accuracy import IALS, SLIM
-from harness import Split, header, row, run_peer, timed
+from harness import WORK, Split, agreement, header, measured, row, run_peer, timed
 
 import gcvqae
 from gcvqae.models import options_for
@@ -66,13 +69,28 @@ def epochs(split: Split) -> None:
 
 
 def queries(split: Split) -> None:
-    header("model", "top 10 for one history, median", "top 100 for every user")
+    header("model", "top 10 for one history, median", "top 100 for every user", "of the exact top 10", "top 100")
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
     peer = run_peer("implicit", split, "query")
-    row("implicit ALS", f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.1f} s")
+    row("implicit ALS", f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", "", "")
     histories = [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(500)]
-    for name in ("hybrid", "gcvqae"):
+    for name in ("hybrid", "gcvqae", "wmf"):
         model = gcvqae.load(split.model_file(name))
         latency = np.median([timed(model.recommend, history=items)[1] for items in histories])
-        row(name, f"{1000 * latency:.2f} ms", f"{timed(model.recommend, all_users=True, k=100)[1]:.1f} s")
+        seconds = timed(model.recommend, all_users=True, k=100)[1]
+        exact = (agreement(model, model.users[::12], k) for k in (10, 100))
+        row(name, f"{1000 * latency:.2f} ms", f"{seconds:.2f} s", *exact)
+
+
+def ranks(split: Split) -> None:
+    """One process on one thread, and two ranks of one thread each, on loopback."""
+    header("model", "ranks", "NDCG@100", "whole command", "epochs", "one epoch", "sent by a rank in an epoch")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
+    for name, (count, launch) in product(("hybrid", "sparse-ease"), enumerate([[sys.executable], torchrun], 1)):
+        words = "train", split.folder / "train.csv", "-o", (path := WORK / "ranks.gcvqae"), "--model", name
+        seconds, model = measured(*launch, "-m", "gcvqae", *words, "--threads", 1)[1], gcvqae.load(path)
+        records = model.report.epochs
+        epoch, sent = (np.median([record.get(key, 0) for record in records]) for key in ("epoch_seconds", "bytes_sent"))
+        figures = f"{seconds:.1f} s", len(records), f"{epoch:.2f} s", f"{sent / 1e6:.0f} MB"
+        row(name, count, split.evaluate(model)["ndcg@100"], *figures)

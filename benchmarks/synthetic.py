@@ -11,14 +11,14 @@ ITEMS_PER_TASTE = 1000
 _BLOCK_ROWS = 5_000_000
 
 
-def synthetic_log(folder: Path, rows: int) -> Path:
-    """A user for every 20 rows and an item for every 100. A file that is already in `folder` is used again.
+def synthetic_log(folder: Path, rows: int, n_items: int | None = None) -> Path:
+    """A user for every 20 rows and, by default, an item for every 100. A file that is already in `folder` is used again.
 
     Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
     """
-    if (path := folder / f"synthetic-{rows}.parquet").exists():
+    random, n_users, n_items = np.random.default_rng(0), rows // 20, n_items or rows // 100
+    if (path := folder / f"synthetic-{rows}-{n_items}.parquet").exists():
         return path
-    random, n_users, n_items = np.random.default_rng(0), rows // 20, rows // 100
     n_tastes = max(1, n_items // ITEMS_PER_TASTE)
     tastes, user_ids = random.integers(n_tastes, size=(n_users, 2)), random.permutation(n_users)
     item_ids = random.permutation(n_items + n_tastes)  # so that neighbours in taste are not neighbours in memory

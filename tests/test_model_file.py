@@ -71,6 +71,13 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         lambda metadata, arrays: metadata.update(model="os.system"),
         lambda metadata, arrays: metadata.update(model="neumf", options='{"factors": 1024}', trained_users="999999999"),
         lambda metadata, arrays: metadata.update(options="[1]"),
+        lambda metadata, arrays: arrays["weights/weights.values"].fill(np.nan),
+        lambda metadata, arrays: arrays["weights/item_counts"].fill(-1),
+        lambda metadata, arrays: arrays["items/bytes"].fill(65),
+        lambda metadata, arrays: arrays["histories/items"].fill(0),
+        lambda metadata, arrays: arrays.update({"histories/times": np.full(480, 1e30)}),
+        lambda metadata, arrays: metadata.update(report='{"clock": [2, 1]}'),
+        lambda metadata, arrays: metadata.update(model="slim", options="{}"),
     ],
 )
 def test_a_crafted_file_is_refused(path, change):

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from logs import lists_by_user, planted_log, planted_pairs, table
+from logs import lists_by_user, planted_log, planted_pairs, table, write_csv
 
 import gcvqae
+from gcvqae import memory
 from gcvqae.evaluation.splits import validation_split
 from gcvqae.fitting import fit
-from gcvqae.kernels import memory, threads
+from gcvqae.kernels import threads
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
 from gcvqae.training.loop import train_epochs
 from gcvqae.training.run import Observer, Run
@@ -60,9 +61,15 @@ def test_a_loss_that_turns_nan_stops_training():
 
 
 def test_a_dense_model_that_cannot_fit_names_the_one_to_use(monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 8e9)
-    with pytest.raises(gcvqae.GcvqaeError, match=r"needs about 120\.0 GB.*sparse-ease"):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 8e9)
+    with pytest.raises(gcvqae.GcvqaeError, match=r"needs about 160\.0 GB.*sparse-ease"):
         gcvqae.train(table((n, n) for n in range(100_000)), "ease")
+
+
+def test_a_log_that_cannot_be_held_is_refused_before_it_is_read(monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 40_000)
+    with pytest.raises(gcvqae.GcvqaeError, match=r"Reading some [12],\d+ rows needs about"):
+        gcvqae.read(write_csv(tmp_path / "log.csv", planted_pairs()))
 
 
 def test_threads_follow_the_quota(monkeypatch):

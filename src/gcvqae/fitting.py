@@ -177,6 +177,7 @@ def update(
     old = recommender.report
     with running(seed, device, threads, progress) as run:
         log = distinct_pairs(joined(recommender.log, read(log, default_min_rating=old.min_rating)))
+        recommender.options.require_room(log.liked, run)
         model = recommender.model.updated(log.liked, run, Trace(best_epoch=old.best_epoch))
         if clock := clock_of(log):
             model.follow_time(recent_likes(log, clock))

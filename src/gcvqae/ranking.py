@@ -18,7 +18,7 @@ from gcvqae.kernels.top_k import NO_ITEM, top_k
 _BLOCK_ROWS = {"cpu": 192, "cuda": 4096}
 _BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**27}
 _CHUNK_ROWS = 2**14
-_SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 6
+_SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 8
 _TRUSTED_RECALL = 0.98
 
 
@@ -123,10 +123,20 @@ def block_spans(n_rows: int, cells_per_row: int, device: torch.device) -> list[t
     return spans(n_rows, -(-n_rows // rows))
 
 
+def _shortlist_sizes(scorer: Scorer, queries: Queries, k: int) -> list[int]:
+    """Rising sizes that are worth trying. Under an allow list, only that share of a shortlist counts."""
+    if not scorer.has_shortlists or queries.lists_seen:
+        return []
+    n_items = queries.histories.shape[1]
+    share = 1 if queries.allowed is None else max(1, np.count_nonzero(queries.allowed)) / n_items
+    first = max(int(2.5 * k / share), _SHORTEST_LIST)
+    return [size for size in (first, _WIDENING * first) if size <= min(_LONGEST_LIST, n_items // 2)]
+
+
 def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
     """On a large catalogue a list comes from a shortlist if it can, then from a longer one, then from every item."""
     n_items = queries.histories.shape[1]
-    k, size = min(k, n_items), max(5 * k // 2, _SHORTEST_LIST)
+    k = min(k, n_items)
     lists = Lists(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
     is_open = np.ones(len(queries), bool)
 
@@ -148,11 +158,8 @@ def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
             parallel_map(settle_block, blocks) if scorer.device.type == "cpu" else list(map(settle_block, blocks))
 
     with pool_only():
-        if scorer.has_shortlists and not queries.lists_seen:
-            has_history = row_lengths(queries.histories) > 0
-            while size <= min(_LONGEST_LIST, n_items // 2) and is_open.any():
-                settle(np.flatnonzero(is_open & has_history), size)
-                size *= _WIDENING
+        for size in _shortlist_sizes(scorer, queries, k):
+            settle(np.flatnonzero(is_open & (row_lengths(queries.histories) > 0)), size)
         settle(np.flatnonzero(is_open), None)
     return lists
 

@@ -11,7 +11,7 @@ import torch
 
 from gcvqae import tensor_file
 from gcvqae.data.ids import Ids
-from gcvqae.data.log import Log
+from gcvqae.data.log import LATEST_TIME, Log
 from gcvqae.errors import GcvqaeError
 from gcvqae.files import FilePath
 from gcvqae.kernels.sparse import SparseRows
@@ -21,6 +21,7 @@ from gcvqae.tensor_file import Arrays, Metadata
 from gcvqae.training.report import TrainingReport
 
 FORMAT, FORMAT_VERSION = "gcvqae", 1
+_LARGEST = 1e15  # so that no sum of squares overflows
 
 
 class Contents(NamedTuple):
@@ -85,19 +86,38 @@ def _unpack_contents(metadata: Metadata, arrays: Arrays) -> Contents:
         and (times is None or (times.shape, times.dtype) == (item_codes.shape, np.float64))
     ):
         raise ValueError("its ids and histories do not fit together")
+    if len(items) == 0 or any(len(ids.values.unique()) < len(ids) for ids in (users, items)):
+        raise ValueError("its ids are missing or repeat")
+    if times is not None and len(times) and not np.fmax.reduce(np.abs(times)) <= LATEST_TIME:
+        raise ValueError("its times are no times")
     if titles is not None:
         titles = pc.if_else(pc.equal(titles, ""), None, titles)
     user_codes = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(starts))
+    if ((item_codes[1:] <= item_codes[:-1]) & (user_codes[1:] == user_codes[:-1])).any():
+        raise ValueError("a history is out of order")
     log = Log(users, items, user_codes, item_codes, likes, times, titles=titles)
+    report = TrainingReport.model_validate_json(metadata["report"])
+    if not (np.diff([-LATEST_TIME, *report.clock, LATEST_TIME]) >= 0).all():
+        raise ValueError("its clock does not run forwards")
+    return Contents(_unpack_model(metadata, arrays, len(items)), log, report)
 
+
+def _unpack_model(metadata: Metadata, arrays: Arrays, n_items: int) -> Model:
+    options = options_for(metadata["model"], json.loads(metadata["options"]))
+    if None in options.model_dump().values():
+        raise ValueError("an option has no value")
     with torch.device("meta"):  # so that options cannot ask for more memory than the file's weights take
-        model = options_for(metadata["model"], json.loads(metadata["options"])).build(trained_users, len(items))
+        model = options.build(int(metadata["trained_users"]), n_items)
     weights = {name[8:]: torch.from_numpy(array) for name, array in arrays.items() if name.startswith("weights/")}
     if any(name in weights and weights[name].dtype != kept.dtype for name, kept in model.state_dict().items()):
         raise ValueError("a weight has the wrong type")
     model.load_state_dict(weights, assign=True)
+    if not all(abs(end) < _LARGEST for weight in weights.values() if weight.numel() for end in weight.aminmax()):
+        raise ValueError("a weight is NaN or huge")
+    if model.item_counts.min() < 0 or model.item_counts.max() < 1:
+        raise ValueError("its item counts are no counts")
     model.settle()
-    return Contents(model, log, TrainingReport.model_validate_json(metadata["report"]))
+    return model
 
 
 def _pack(name: str, values: pa.Array) -> Arrays:

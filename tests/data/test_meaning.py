@@ -191,3 +191,9 @@ def test_the_table_of_common_ids_gives_exact_codes(monkeypatch):
     values, codes = factorize.factorize(pa.chunked_array([pa.array(ids[picks], pa.string())]))
     assert values.take(codes).to_pylist() == ids[picks].tolist()
     assert len(values) == len(set(ids[picks]))
+
+
+def test_a_time_beyond_any_calendar_is_missing():
+    log = read(pa.table({"user": [1, 2], "item": [1, 2], "time": pa.array([10**15, 2**63 - 1], pa.timestamp("us"))}))
+    np.testing.assert_equal(log.times, [1e9, np.nan])
+    assert log.describe()["time"]["last"].startswith("2001")

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it is called, so that help appears at once."""
 
+import atexit
 import gc
 import os
 import sys
@@ -51,3 +52,5 @@ def main() -> None:
 
         message = "The machine ran out of memory." if isinstance(error, MemoryError) else str(error)
         sys.exit("Error: " + "\n".join(map(printable, message.splitlines())))
+    finally:
+        atexit.register(gc.freeze)  # or Python would go through all those objects once more

@@ -13,6 +13,8 @@ from gcvqae.data.describing import describe_log
 from gcvqae.data.ids import Ids
 from gcvqae.data.matrix import binary_matrix
 
+LATEST_TIME = 3e11  # seconds to beyond the year 9999
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:

@@ -22,7 +22,7 @@ def largest_cells(left: SparseRows, right: SparseRows, taken: Tensor, count: int
     It passes over the columns that the row has in `left` or in `taken`. NO_ITEM pads a short row. CPU only.
     """
     columns, bounds = np.full((len(left), count), NO_ITEM), np.empty(len(left), np.float32)
-    _largest_cells(*left.arrays(), *right.arrays(), right.width, taken.contiguous().numpy(), columns, bounds)
+    _largest_cells(*left.arrays, *right.arrays, right.width, taken.contiguous().numpy(), columns, bounds)
     return torch.from_numpy(columns), torch.from_numpy(bounds)
 
 
@@ -32,7 +32,7 @@ def term_moments(left: SparseRows, right: SparseRows, wanted: Tensor) -> Tensor:
         powers = ([rows.with_values(rows.values**power) for rows in (left, right)] for power in range(3))
         return torch.stack([dense_product(*factors).gather(1, wanted) for factors in powers], -1)
     moments = np.zeros((len(left), wanted.shape[1] + 1, 3), np.float32)
-    _term_moments(*left.arrays(), *right.arrays(), right.width, wanted.contiguous().numpy(), moments)
+    _term_moments(*left.arrays, *right.arrays, right.width, wanted.contiguous().numpy(), moments)
     return torch.from_numpy(moments[:, 1:])
 
 

@@ -77,7 +77,7 @@ def adagrad_step(table: Tensor, squares: Tensor, pieces: list[Piece], rate: floa
     """Adagrad with one accumulator a row. `on_sphere` moves unit rows along the sphere."""
     touched, mixing, sources = _by_table_row(pieces)
     if compiled_for(table):
-        arrays = table.numpy(), squares.numpy(), touched.numpy(), *mixing.arrays(), sources.numpy()
+        arrays = table.numpy(), squares.numpy(), touched.numpy(), *mixing.arrays, sources.numpy()
         work = len(mixing.columns) * table.shape[1] / 1.5
         parallel_spans(lambda *span: _adagrad(*arrays, np.float32(rate), on_sphere, *span), len(touched), work)
         return

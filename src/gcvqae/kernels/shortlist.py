@@ -42,7 +42,7 @@ def rising(items: Tensor) -> Tensor:
 def are_in_rows(items: Tensor, rows: SparseRows) -> Tensor:
     """For rows x places item numbers, whether the row has each."""
     found = np.empty(items.shape, np.bool_)
-    _are_in_rows(items.contiguous().numpy(), *rows.arrays()[:2], rows.width, found)
+    _are_in_rows(items.contiguous().numpy(), *rows.arrays[:2], rows.width, found)
     return torch.from_numpy(found)
 
 
@@ -72,7 +72,7 @@ class DotIndex:
         rooms = size + 4 ** np.ceil(np.log2(np.maximum(histories.lengths.numpy(), 64)) / 2).astype(int)
         items, estimates = torch.zeros(len(queries), size, dtype=torch.int64), torch.zeros(len(queries), size)
         found = scan.search(queries, rooms, leading=size // 2)
-        _take_unseen(*found, *histories.arrays()[:2], histories.width, items.numpy(), estimates.numpy())
+        _take_unseen(*found, *histories.arrays[:2], histories.width, items.numpy(), estimates.numpy())
         if len(long):
             items = torch.cat([items, long.expand(len(items), -1)], 1)
             estimates = torch.cat([estimates, all_dots(queries, long_vectors, self.bias[long])], 1)

@@ -53,7 +53,7 @@ class SparseRows:
         return cls(starts, columns.flatten().int(), torch.ones(columns.numel(), device=columns.device), width)
 
     def __len__(self) -> int:
-        return len(self.starts) - 1
+        return self.starts.shape[0] - 1
 
     @property
     def device(self) -> torch.device:
@@ -85,6 +85,7 @@ class SparseRows:
         ):
             raise ValueError("a sparse matrix points outside itself")
 
+    @cached_property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.starts.numpy(), self.columns.numpy(), self.values.detach().contiguous().numpy()
 
@@ -141,7 +142,7 @@ class SparseRows:
                 per_sample_weights=self.values.detach(),
             )  # fmt: skip
         result = large_empty((len(self), table.shape[1]), self.device)
-        arrays = *self.arrays(), table.numpy(), result.numpy()
+        arrays = *self.arrays, table.numpy(), result.numpy()
         parallel_spans(lambda *span: _times(*arrays, *span), len(self), len(self.columns) * table.shape[1] / 8)
         return result
 
@@ -152,7 +153,7 @@ class SparseRows:
             blocks = (part.split(1 + _GATHERED_FLOATS // table.shape[1]) for part in (self.rows, self.columns))
             return torch.cat([(left[rows] * table[columns]).sum(1) for rows, columns in zip(*blocks, strict=True)])
         result = torch.empty_like(self.values, requires_grad=False)
-        arrays = *self.arrays()[:2], left.numpy(), table.numpy(), result.numpy()
+        arrays = *self.arrays[:2], left.numpy(), table.numpy(), result.numpy()
         parallel_spans(lambda *span: _dots(*arrays, *span), len(self), len(self.columns) * table.shape[1] / 8)
         return result
 
@@ -162,7 +163,7 @@ class SparseRows:
             terms = other.take(self.columns)
             cells = self.rows[terms.rows], terms.columns
             return result.index_put_(cells, terms.values * self.values[terms.rows], accumulate=True)
-        _add_product(*self.arrays(), *other.arrays(), result.numpy())
+        _add_product(*self.arrays, *other.arrays, result.numpy())
         return result
 
 

@@ -21,11 +21,12 @@ def top_k(scores: Tensor, k: int) -> Tensor:
         rising = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
         best = (rising.long() << 32).sub_(torch.arange(width, device=scores.device)).topk(k).indices
         return best.masked_fill(~(scores.gather(1, best) >= float(_LOWEST)), NO_ITEM)
-    # The kth largest of some groups' maxima is a floor that few more than k entries reach.
-    groups = min(width, max(4 * k, 256))
-    values, room = scores.contiguous().numpy(), 2 * k + 8
-    maxima = values[:, : width - width % groups].reshape(n_rows, -1, groups).max(1)
-    floors = np.fmax(np.partition(maxima, groups - k, axis=1)[:, groups - k], _LOWEST)
+    values, room, groups = scores.contiguous().numpy(), 2 * k + 8, max(4 * k, 256)
+    if width <= groups:
+        floors, room = np.full(n_rows, _LOWEST), width
+    else:  # the kth largest of some groups' maxima is a floor that few more than k entries reach
+        maxima = values[:, : width - width % groups].reshape(n_rows, -1, groups).max(1)
+        floors = np.fmax(np.partition(maxima, groups - k, axis=1)[:, groups - k], _LOWEST)
     while True:
         keys = np.full((n_rows, room), _EMPTY_KEY)
         needed = _collect(values, values.view(np.int32), floors, k, keys)

@@ -9,9 +9,9 @@ from torch import Tensor
 from gcvqae.data.matrix import column_lengths
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.kernels.memory import require_memory
 from gcvqae.kernels.shortlist import uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
+from gcvqae.memory import require_memory
 from gcvqae.nn.layers import Layer
 from gcvqae.options import Settings
 from gcvqae.training.loop import Trace, train_epochs
@@ -43,16 +43,22 @@ class Options(Settings):
             **{key: value for key, value in self.suited_to(matrix).items() if getattr(self, key) is None}
         )
 
-    def blank(self, matrix: csr_array, run: Run) -> Any:
-        """A model of the shape of `matrix` that has only counted its items. One that cannot fit is refused."""
+    def require_room(self, matrix: csr_array, run: Run) -> None:
+        """Refuse a training that cannot run, before it starts. The estimate covers the refit too."""
         with torch.device("meta"):
             outline = self.build(*matrix.shape)
         if run.team.size > 1 and not outline.shares_work:
             raise GcvqaeError(
                 f"{self.name} trains in one process. Ranks can share hybrid, gcvqae, sparse-ease or slim."
             )
-        job = f"{self.name} on {matrix.shape[0]:,} users and {matrix.shape[1]:,} items"
-        require_memory(outline.training_bytes(matrix), run.device, job, outline.advice_when_too_big)
+        job, free = f"{self.name} on {matrix.shape[0]:,} users and {matrix.shape[1]:,} items", None
+        if run.device.type == "cuda":
+            torch.cuda.empty_cache()
+            free = torch.cuda.mem_get_info(run.device)[0]
+        require_memory(outline.training_bytes(matrix), job, outline.advice_when_too_big, free)
+
+    def blank(self, matrix: csr_array, run: Run) -> Any:
+        """A model of the shape of `matrix` that has only counted its items."""
         with torch.device(run.device):
             model = self.build(*matrix.shape)
         model.count_items(matrix)
@@ -60,7 +66,8 @@ class Options(Settings):
 
     def create(self, matrix: csr_array, run: Run) -> "Model":
         """A model that is ready to learn from `matrix`."""
-        model = self.resolved(matrix).blank(matrix, run)
+        (options := self.resolved(matrix)).require_room(matrix, run)
+        model = options.blank(matrix, run)
         model.initialise(matrix, run)
         return model
 
@@ -97,7 +104,8 @@ class Model(Trainable, Generic[OptionsType]):
 
     def refitted(self, matrix: csr_array, run: Run, trace: Trace) -> "Model":
         """A model that has learnt from all of `matrix`, with the choices that this one made on validation."""
-        model = self.options.create(matrix, run)
+        model = self.options.blank(matrix, run)
+        model.initialise(matrix, run)
         model.fit(matrix, run, trace.best_epoch)
         return model
 

@@ -55,7 +55,12 @@ class CMNModel(UserTableModel[CMN]):
         self.external = Table(n_users, width, 0.01, rate / 20)  # c, which starts late and must not upset them
         self.between_hops = nn.ModuleList(Dense(width, width) for _ in range(options.hops - 1))
         self.hidden, self.output = Dense(2 * width, width), nn.Parameter(torch.ones(width))  # U, b and v
-        self.register_buffer("neighbourhoods", torch.empty(n_items, options.neighbours, dtype=torch.int32))
+        self.register_buffer("neighbourhoods", torch.zeros(n_items, options.neighbours, dtype=torch.int32))
+
+    def settle(self) -> None:
+        if not _NOBODY <= self.neighbourhoods.min() <= self.neighbourhoods.max() < self.n_users:
+            raise ValueError("a neighbourhood names no user")
+        super().settle()
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)

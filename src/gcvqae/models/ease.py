@@ -68,7 +68,7 @@ class DenseInverse(Model[EASE]):
     matrix: Tensor
 
     def training_bytes(self, matrix: csr_array) -> float:
-        return super().training_bytes(matrix) + 3 * 4.0 * self.matrix.numel()
+        return super().training_bytes(matrix) + 4 * 4.0 * self.matrix.numel()
 
     def solve(self, matrix: csr_array) -> None:
         raise NotImplementedError

@@ -20,7 +20,7 @@ from gcvqae.nn.copula import copula_noise
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
-from gcvqae.nn.spectral import spectral_vectors
+from gcvqae.nn.spectral import USER_FLOATS, spectral_vectors
 from gcvqae.nn.step import Step
 from gcvqae.options import Search, given, option
 from gcvqae.training.batches import GROUP_USERS, Shard, cut_into_shards, groups_of_similar
@@ -107,7 +107,10 @@ class GCVQAEModel(Model[GCVQAE]):
         self.quantiser = Quantiser(options.codes, options.group_size, decay=_CODE_DECAY) if options.quantise else None
 
     def training_bytes(self, matrix: csr_array) -> float:
-        return 4.0 * self.options.width * (4 * self.n_items + self.n_users) + 40.0 * matrix.nnz
+        return (
+            4.0 * (5 * self.items.weight.numel() + min(self.n_users * self.options.width, USER_FLOATS))
+            + 32.0 * matrix.nnz
+        )
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)

@@ -95,7 +95,9 @@ class HybridModel(Model[Hybrid]):
         return [self.network, *self.regressions]
 
     def training_bytes(self, matrix: csr_array) -> float:
-        return sum(part.training_bytes(matrix) for part in self.parts)
+        """The parts learn one at a time, beside the finished ones and those that validation left."""
+        kept = 8.0 * 1.5 * self.options.neighbours * self.n_items + 4.0 * self.network.items.weight.numel()
+        return 2 * kept + max(part.training_bytes(matrix) for part in self.parts)
 
     def count_items(self, matrix: csr_array) -> None:
         super().count_items(matrix)

@@ -6,7 +6,7 @@ from torch import Tensor
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.team import Team, Tensors
 
-_USER_FLOATS = 2**29
+USER_FLOATS = 2**29
 
 
 def spectral_vectors(log: SparseRows, item_counts: Tensor, start: Tensor, rounds: int, team: Team) -> Tensor:
@@ -16,7 +16,7 @@ def spectral_vectors(log: SparseRows, item_counts: Tensor, start: Tensor, rounds
     """
     user_scales, item_scales = log.lengths.clamp(min=1).float().reciprocal(), item_counts.clamp(min=1).rsqrt()[:, None]
     back, vectors = log.transposed().scaled(user_scales), start
-    n_turns = -(-len(log) * start.shape[1] // (_USER_FLOATS * team.size))  # so that many users' vectors still fit
+    n_turns = -(-len(log) * start.shape[1] // (USER_FLOATS * team.size))  # so that many users' vectors still fit
 
     def smoothed(block: Tensor) -> Tensors:
         return {"": back.times(log.times(block * item_scales)).mul_(item_scales)}

@@ -25,7 +25,7 @@ def open_parquet(content: Path | bytes) -> Table:
 
     source = content if isinstance(content, Path) else pa.py_buffer(content)
     with ParquetFile(source) as file:
-        stored = file.schema_arrow.names
+        stored, n_rows = file.schema_arrow.names, file.metadata.num_rows
     # In a partitioned folder, such as event=click/part-0.parquet, the path holds columns too.
     folders = content.parent.parts if isinstance(content, Path) else ()
     partitions = dict(unquote(folder).split("=", 1) for folder in folders if "=" in folder)
@@ -39,7 +39,7 @@ def open_parquet(content: Path | bytes) -> Table:
             table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
         return [table.column(table.column_names.index(names[place])) for place in places]
 
-    return Table(names, load)
+    return Table(names, load, rough_rows=n_rows)
 
 
 def _choose_table(tables: dict[str, Table], options: ReadOptions, kind: str) -> Table:

@@ -23,7 +23,9 @@ from gcvqae.data.reading.delimited import open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError
+from gcvqae.memory import require_memory
 
+_LEAST_BYTES_PER_ROW = 30
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, sqlite3.Error, pa.ArrowException)
 
 
@@ -45,7 +47,10 @@ def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> T
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         return _open_frame(source)
     files = [file for path in paths for file in _expand(os.fspath(path))]
-    return _stack([_open_file(file, options, one_column) for file in files])
+    tables = [_open_file(file, options, one_column) for file in files]
+    rows = sum(table.rough_rows for table in tables)
+    require_memory(_LEAST_BYTES_PER_ROW * rows, f"Reading some {rows:,} rows", "Read a part of the log.")
+    return _stack(tables)
 
 
 def _open_frame(frame: Any) -> Table:
@@ -127,9 +132,10 @@ def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> Table:
         head = text.read(4096).lstrip()
     if "\0" in head[:4]:
         raise UnicodeError
-    if formats.looks_like_json(head):
-        return formats.open_json_lines(open_text)
-    return open_delimited(open_text, options, one_column)
+    is_json = formats.looks_like_json(head)
+    table = formats.open_json_lines(open_text) if is_json else open_delimited(open_text, options, one_column)
+    size = content.stat().st_size if isinstance(content, Path) else len(content)
+    return replace(table, rough_rows=size * head.count("\n") // 4096)
 
 
 def _open_bytes(content: Path | bytes) -> IO[bytes]:

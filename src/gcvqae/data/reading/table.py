@@ -17,6 +17,7 @@ class Table:
     sample: list[list[str]] = field(default_factory=list)  # the first rows of delimited text
     separator: str | None = None  # set for delimited text, whose ids are text even if loaded as integers
     lines_skipped: int = 0
+    rough_rows: int = 0  # before loading; zero if a form gives no hint
     files: tuple[str, ...] = ()
 
 

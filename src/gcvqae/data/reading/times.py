@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gcvqae.data.log import LATEST_TIME
 from gcvqae.data.reading.labels import encode
 from gcvqae.data.reading.numbers import MISSING, plain_floats
 from gcvqae.errors import GcvqaeError
@@ -27,7 +28,12 @@ _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ym
 
 def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str | None) -> np.ndarray:
     """The times of the marked rows, with NaN where missing."""
-    column = column if rows.all() else column.filter(rows)
+    times = _seconds(column if rows.all() else column.filter(rows), name, order)
+    beyond = np.abs(times) > LATEST_TIME  # such as a database's "infinity"
+    return np.where(beyond, np.nan, times) if beyond.any() else times
+
+
+def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarray:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(column.type):
@@ -38,7 +44,7 @@ def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str 
     for zone in (None, "UTC"):
         with suppress(pa.ArrowException):
             column[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so fail early
-            return read_times(column.cast(pa.timestamp("us", zone)), np.ones(1, bool), name, order)
+            return _seconds(column.cast(pa.timestamp("us", zone)), name, order)
     labels = encode(column)
     text = pc.utf8_trim_whitespace(labels.text())
     text = pc.if_else(pc.match_substring_regex(text, MISSING), None, text)

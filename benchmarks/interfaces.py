@@ -1,0 +1,96 @@
+"""Each feature of the default model through Python, the command line and HTTP. A command's time includes start-up."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from http.client import HTTPConnection
+from typing import Any
+
+import numpy as np
+from harness import WORK, Split, header, measured, row, timed
+from serving import free_port, our_server
+
+import gcvqae
+
+_JSON = {"Content-Type": "application/json"}
+
+
+def _median(action: Callable[[], Any]) -> str:
+    """After one call to warm up, of up to 21 calls within two seconds."""
+    seconds = [timed(action)[1] for _ in range(2)][1:]
+    while sum(seconds) < 2 and len(seconds) < 21:
+        seconds.append(timed(action)[1])
+    return f"{1000 * np.median(seconds):,.1f} ms"
+
+
+def _command(*words: Any) -> str:
+    return f"{measured(sys.executable, '-m', 'gcvqae', *words)[1]:.1f} s"
+
+
+def interfaces(split: Split) -> None:
+    path, log = split.model_file("hybrid"), split.folder / "train.csv"
+    target, history = split.folder / "target.csv", split.folder / "history.csv"
+    model = gcvqae.load(path)
+    user, allowed = model.users[len(model.users) // 2], model.items[::100]
+    items, best = model.history(user)["item_id"], model.recommend(user)["item_id"][0]
+    (allow := WORK / "allow.csv").write_text("\n".join(["item_id", *allowed]))
+    # Each feature in Python, as a command, and as a request.
+    features = {
+        "Read and describe the log": (lambda: gcvqae.read(log).describe(), ["inspect", log], None),
+        "Load and describe the model": (lambda: gcvqae.load(path).describe(), ["inspect", path], None),
+        "Top 10 for a user": (
+            lambda: model.recommend(user),
+            ["recommend", path, "--user", user],
+            (f"/users/{user}/recommendations", None),
+        ),
+        "The same among 1% of the items": (
+            lambda: model.recommend(history=items, allow=allowed),
+            ["recommend", path, "--user", user, "--allow", allow],
+            ("/recommendations", {"history": items, "allow": allowed}),
+        ),
+        "Similar items": (
+            lambda: model.similar_items(best),
+            ["similar", path, "--item", best],
+            (f"/items/{best}/similar", None),
+        ),
+        "Similar users": (lambda: model.similar_users(user), ["similar", path, "--user", user], None),
+        "Explain an item": (
+            lambda: model.explain(best, user=user),
+            ["explain", path, "--user", user, "--item", best],
+            ("/explanations", {"user_id": user, "item_id": best}),
+        ),
+        "Top 10 for all users, to CSV": (
+            lambda: model.recommend(all_users=True).write(WORK / "lists.csv"),
+            ["recommend", path, "--all-users", "-o", WORK / "lists.csv"],
+            None,
+        ),
+        "Evaluate": (
+            lambda: model.evaluate(target, history),
+            ["evaluate", path, "--target", target, "--history", history],
+            None,
+        ),
+        "Export user codes": (
+            model.user_codes,
+            ["export", path, "--what", "user-codes", "-o", WORK / "codes.parquet"],
+            None,
+        ),
+    }
+    header("job", "Python", "command", "HTTP")
+    with our_server(port := free_port(), path):
+
+        def request(route: str, body: Any) -> None:
+            connection = HTTPConnection("127.0.0.1", port)
+            connection.request("POST" if body else "GET", route, body and json.dumps(body), _JSON)
+            assert connection.getresponse().status == 200
+
+        for name, (call, words, asked) in features.items():
+            row(name, _median(call), _command(*words), _median(lambda asked=asked: request(*asked)) if asked else "")
+
+
+def start_up(split: Split) -> None:
+    header("command", "first run, which compiles", "later runs")
+    os.environ["NUMBA_CACHE_DIR"] = str(WORK / "compiled")
+    for words in (["--help"], ["demo"]):
+        row(f"`gcvqae {words[0]}`", _command(*words), _command(*words))
+    del os.environ["NUMBA_CACHE_DIR"]
