@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 import accuracy
+import frontier
 import gpu
 import interfaces
 import serving
@@ -29,6 +30,7 @@ JOBS = {
     "update": (accuracy.update, "gowalla"),
     "fits": (speed.fits, "ml-1m,gowalla"),
     "train": (speed.whole_job, "gowalla"),
+    "frontier": (frontier.frontier, "gowalla"),
     "epochs": (speed.epochs, "ml-1m,gowalla"),
     "queries": (speed.queries, "gowalla"),
     "ranks": (speed.ranks, "gowalla"),

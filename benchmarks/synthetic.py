@@ -12,7 +12,7 @@ _BLOCK_ROWS = 5_000_000
 
 
 def synthetic_log(folder: Path, rows: int, n_items: int | None = None) -> Path:
-    """A user for every 20 rows and, by default, an item for every 100. A file that is already in `folder` is used again.
+    """A user for every 20 rows and, by default, an item for every 100. A file already in `folder` is reused.
 
     Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
     """

@@ -1,4 +1,6 @@
-"""Small synthetic logs with a known answer."""
+"""Small synthetic logs with a known answer, and what else the tests share."""
+
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +9,7 @@ import torch
 import gcvqae
 
 CLUSTERS, ITEMS_PER_CLUSTER = 4, 15
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 
 def table(pairs, **columns):

@@ -69,8 +69,8 @@ def test_a_validated_run_that_is_killed_again_and_again(shop, train):
 
 
 def test_the_regressions_resume_between_their_rounds(train, monkeypatch):
-    monkeypatch.setattr("gcvqae.models.item_item._LIKES_PER_ROUND", 500)
-    whole, solve, solved = gcvqae.train(planted_log(), "sparse-ease", epochs=1), Regressions.solve, []
+    monkeypatch.setattr("gcvqae.training.columns._LIKES_PER_ROUND", 500)
+    whole, solve, solved = gcvqae.train(planted_log(), "sparse-ease", epochs=1, device="cpu"), Regressions.solve, []
 
     def counting(self, items):
         if len(solved) == 30:

@@ -1,7 +1,7 @@
 """The docs' examples run, their links lead somewhere, and the reference is current.
 
-A page's `python` and `sh` blocks run in order, in a folder with the files that the README's commands make. Commands that
-need a network, a checkout or minutes stand in `text` blocks.
+A page's `python` and `sh` blocks run in order, in a folder with the files that the README's commands make.
+Commands that need a network, a checkout or minutes stand in `text` blocks.
 """
 
 import os
@@ -9,11 +9,14 @@ import re
 import runpy
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from logs import LOOPBACK
 
 from gcvqae.cli import main
 
@@ -27,11 +30,27 @@ def command(line):
     words = shlex.split(line, comments=True)
     if words[0] != "gcvqae":
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        return subprocess.run(line, shell=True, check=True, env=os.environ | {"PATH": path}, timeout=240)
+        return subprocess.run(
+            line,
+            shell=True,
+            check=True,
+            env=os.environ | {"PATH": path, "no_proxy": "localhost", "GLOO_SOCKET_IFNAME": LOOPBACK},
+            timeout=240,
+        )
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         patch.setattr(sys, "argv", words)
         main()
     assert not ended.value.code, line
+
+
+@contextmanager
+def server(line, port):
+    with subprocess.Popen([sys.executable, "-m", *shlex.split(line)[:-1]], stderr=subprocess.PIPE) as process:
+        try:
+            assert port.encode() in process.stderr.readline()
+            yield
+        finally:
+            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +67,8 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
     if "gcvqae demo -o" not in (text := page.read_text()):
         shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    names, printed = {}, ""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        names, printed, port = {}, "", str(free.getsockname()[1])
     for kind, code in BLOCK.findall(text):
         assert kind in ("python", "sh", "text", "output")
         if kind == "output":  # its figures depend on the processor, so only its shape is held
@@ -57,15 +77,17 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
         elif kind == "python":
             exec(code, names)
         elif kind == "sh":
-            for line in code.replace("\\\n", "").splitlines():
-                command(line)
+            with ExitStack() as servers:
+                for line in code.replace("\\\n", "").replace("8000", port).splitlines():
+                    servers.enter_context(server(line, port)) if line.endswith("&") else command(line)
         printed = capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (name or page.name)).exists(), name
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

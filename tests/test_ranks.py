@@ -6,7 +6,7 @@ import sys
 
 import pyarrow.parquet
 import pytest
-from logs import assert_same_weights, planted_pairs, write_csv
+from logs import LOOPBACK, assert_same_weights, planted_pairs, write_csv
 from scipy.sparse import save_npz
 
 import gcvqae
@@ -19,7 +19,7 @@ from scipy.sparse import load_npz
 
 rank, log = os.environ["RANK"], gcvqae.read(load_npz("train.npz"))
 gcvqae.train(log, "gcvqae", epochs=30, distributed=True).save(f"network-{rank}.gcvqae")
-gcvqae.train(log, "sparse-ease", epochs=1, distributed=True).save(f"linear-{rank}.gcvqae")
+gcvqae.train(log, "sparse-ease", epochs=1, device="cpu", distributed=True).save(f"linear-{rank}.gcvqae")
 
 
 def die(self, epochs_done):
@@ -43,7 +43,7 @@ for model, seed in (("wmf", 0), ("gcvqae", int(rank))):
 
 def torchrun(folder, *words):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK}
     done = subprocess.run(
         [*launch, "--nproc-per-node", "2", *map(str, words)],
         cwd=folder, env=environment, capture_output=True, text=True, timeout=240,
@@ -72,7 +72,7 @@ def test_ranks_end_with_the_same_network_and_score_as_one_process_does(shared):
 
 
 def test_shared_columns_are_those_of_one_process(shared):
-    alone = gcvqae.train(shared[2].train, "sparse-ease", epochs=1)
+    alone = gcvqae.train(shared[2].train, "sparse-ease", epochs=1, device="cpu")
     assert_same_weights(gcvqae.load(shared[0] / "linear-1.gcvqae"), alone)
 
 

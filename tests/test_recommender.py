@@ -86,8 +86,7 @@ def test_exported_vectors_and_codes_reproduce_the_scores():
 
 def test_many_users_come_in_bounded_parts(shop_model, monkeypatch):
     whole = shop_model.recommend(all_users=True, k=1)
-    monkeypatch.setattr("gcvqae.ranking._BLOCKS_PER_THREAD", 1)
-    monkeypatch.setattr("gcvqae.ranking._BLOCK_ROWS", 2)
+    monkeypatch.setattr("gcvqae.ranking._CHUNK_ROWS", 70)
     parts = list(shop_model.recommend_in_parts(all_users=True, k=1))
     assert len(parts) > 1 and [user for part in parts for user in part["user_id"].to_pylist()] == whole["user_id"]
 

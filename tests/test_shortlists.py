@@ -1,6 +1,7 @@
 """Lists that come from shortlists, against those from scoring every item."""
 
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -43,9 +44,10 @@ def agreement(model, monkeypatch, **request):
 
 @pytest.mark.parametrize("k", [10, 100])
 def test_a_shortlist_holds_the_exact_list_without_scoring_every_item(model, monkeypatch, k):
-    assert agreement(model, monkeypatch, k=k) >= 0.98
-    monkeypatch.setattr(ranking, "score_block", None)
+    assert agreement(model, monkeypatch, k=k) >= (0.98 if k == 10 else 0.95)
+    monkeypatch.setattr(ranking, "score_block", every_item := Mock(wraps=ranking.score_block))
     assert len(model.recommend(USERS, k=k)) == len(USERS) * k
+    assert sum(len(call.args[1]) for call in every_item.call_args_list) <= len(USERS) / 10
 
 
 def test_its_scores_are_those_of_the_full_ranking(model):

@@ -93,7 +93,7 @@ def test_hybrid_never_ends_below_a_part(shop_model):
 
 
 def test_a_ranker_that_does_harm_is_dropped(shop, monkeypatch):
-    monkeypatch.setattr("gcvqae.models.hybrid.cross_fit", lambda ranker, features, *_: -features[:, 0])
+    monkeypatch.setattr("gcvqae.training.reranking.cross_fit", lambda ranker, features, *_: -features[:, 0])
     model = gcvqae.train(shop)
     figures = [found["ndcg@100"] for found in model.report.validation.values()]
     assert figures[0] == max(figures) and model.model.choice != -1
@@ -144,6 +144,6 @@ def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gcvqae.models.hybrid.cross_fit", interrupt)
+    monkeypatch.setattr("gcvqae.training.reranking.cross_fit", interrupt)
     model = gcvqae.train(planted_log())
     assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")

@@ -17,7 +17,7 @@ def top_ten(model: AlternatingLeastSquares, items: list[int]) -> tuple[np.ndarra
 
 
 if JOB == "fit":
-    model = AlternatingLeastSquares(iterations=15, random_state=0, **SETTINGS)
+    model = AlternatingLeastSquares(random_state=0, **{"iterations": 15} | SETTINGS)
     _, fit = timed(lambda: model.fit(TRAIN, show_progress=False))
     model.save(FOLDER / "als.npz")
     np.save(FOLDER / "lists.npy", model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0])

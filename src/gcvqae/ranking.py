@@ -100,7 +100,7 @@ def best_of_shortlist(shortlist: Shortlist, queries: Queries, k: int) -> tuple[L
     lists = Lists(items.numpy()[rows, places], scores.numpy()[rows, places])
     if cut is not None:  # the chance that an item as good as each listed one made the shortlist
         chances = torch.special.ndtr((torch.from_numpy(lists.scores) - cut[0]) / cut[1])
-        trusted &= chances.mean(1).numpy() >= _TRUSTED_RECALL
+        trusted &= ((chances.mean(1) >= _TRUSTED_RECALL) & (chances[:, -1] > 0)).numpy()
     return lists, trusted
 
 

@@ -1,6 +1,6 @@
 """Seeded mutation fuzzing: python tests/fuzz/run.py TARGET SECONDS [SEED]
 
-Every input must get a result or a GcvqaeError, within 20 seconds and 4 GB. The first input of each other outcome is kept.
+Every input must get a result or a GcvqaeError, within 20 seconds and 4 GB. Each other outcome keeps an input.
 """
 
 import faulthandler
@@ -29,10 +29,11 @@ from gcvqae.data.reading import read_item_list, read_titles
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**62, 1e30, -1e30, 1e-30, np.nan, np.inf]
 VALUES = [*NUMBERS, None, True, "", "x", [], [1, 0], [np.nan, 1], {}, {"a": {}}, [{}]]
 CELLS = [
-    *"1 2 007 1.5 1,5 -1 inf nan 1e400 2024-01-31 99999999 20241399 1700000000 0 # sep=; 00:00 é ² \0".split(" "),
-    *["", '"', '""', " ", "a b", '"x,y"', "31/01/2024 25:00", "1 Jan 24", "user", "item", "Total", "'=a", "9" * 30],
-    *["2024-01-31T10:00+99:00", "0000-00-00", "1.234,5", "-1e308", "\ufeff", "{", "1/2/3 4:5 PM", "x" * 5000],
-]
+    "1", "2", "007", "1.5", "1,5", "-1", "inf", "nan", "1e400", "2024-01-31", "99999999", "20241399", "1700000000", "0",
+    "#", "sep=;", "00:00", "é", "²", "\0", "", '"', '""', " ", "a b", '"x,y"', "31/01/2024 25:00", "1 Jan 24", "user",
+    "item", "Total", "'=a", "9" * 30, "2024-01-31T10:00+99:00", "0000-00-00", "1.234,5", "-1e308", "\ufeff", "{",
+    "1/2/3 4:5 PM", "x" * 5000,
+]  # fmt: skip
 HEADS = ["", "user,item", "user,item,rating,date", "item,user,qty,title,event", "item_id", "id,name", "user,item,time"]
 READING = [{}] * 6 + [{"header": False}, {"layout": "lists"}, {"min_user_items": 2}, {"separator": "§"}]
 READING += [

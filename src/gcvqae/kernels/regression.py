@@ -12,8 +12,6 @@ from scipy.sparse import csr_array
 from gcvqae.kernels.jit import kernel, prefetch
 from gcvqae.kernels.team import Tensors
 
-SOLUTION = "counts", "sources", "weights"
-
 
 class Problem(NamedTuple):
     """Minimise, for each item j, (x_j - X w)' U (x_j - X w) / 2 + w' diag(ridge) w / 2 + lasso |w| with w_j = 0."""
@@ -47,8 +45,8 @@ class Regressions:
         residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
         together = np.zeros_like(self.norms, np.float32)
         _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
-        found = counts, sources[: counts.sum()], weights[: counts.sum()]
-        return dict(zip(SOLUTION, map(torch.from_numpy, found), strict=True))
+        found = {"counts": counts, "sources": sources[: counts.sum()], "weights": weights[: counts.sum()]}
+        return {name: torch.from_numpy(array) for name, array in found.items()}
 
 
 @kernel

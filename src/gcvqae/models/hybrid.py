@@ -8,13 +8,11 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation, find_hits, ideal_gain
+from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.kernels.products import dense_product, largest_cells, term_moments
 from gcvqae.kernels.shortlist import DotIndex, Shortlist, are_in_rows, rising, uses_shortlists
 from gcvqae.kernels.sparse import SparseRows, sorted_order
-from gcvqae.kernels.threads import parallel_map
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model
 from gcvqae.models.ease import EASE
@@ -23,9 +21,8 @@ from gcvqae.models.sparse_ease import SparseEASE
 from gcvqae.nn.ranker import Ranker
 from gcvqae.nn.trend import favouring_recent, item_trends
 from gcvqae.options import given, option
-from gcvqae.ranking import block_spans
 from gcvqae.training.loop import Trace
-from gcvqae.training.reranking import FOLDS, UNITS_PER_FOLD, cross_fit
+from gcvqae.training.reranking import FOLDS, UNITS_PER_FOLD, teach
 from gcvqae.training.run import Run
 
 _DENSE_ITEMS = 5000
@@ -116,10 +113,8 @@ class HybridModel(Model[Hybrid]):
         self.lean = torch.where(self.item_counts > 0, self.trends / _NETWORK_SHARE, _LAST)
         for part in self.parts:
             part.settle()
-        network = self.network
-        self.index = network.index
-        if self.has_trends:
-            self.index = DotIndex(network.items.weight, network.prior + self.trends / _NETWORK_SHARE)
+        with_trends = DotIndex(self.network.items.weight, self.network.prior + self.trends / _NETWORK_SHARE)
+        self.index = with_trends if self.has_trends else self.network.index
 
     def follow_time(self, recency: csr_array) -> None:
         self.trends.copy_(torch.from_numpy(self.options.trend * item_trends(recency)))
@@ -222,30 +217,13 @@ class HybridModel(Model[Hybrid]):
 
     def choose(self, validation: Holdout, run: Run) -> dict[str, Evaluation]:
         """Teach the ranker, then keep it only if no part, and not the plain blend, does better on the same users."""
-        found = {place: validation.evaluate(part) for place, part in enumerate(self.parts)}
-        histories = validation.queries.histories
 
-        def describe(span: tuple[int, int]) -> tuple[Tensor, Tensor]:
-            block = SparseRows.of(histories[slice(*span)], self.device)
-            items, features = (found := self.candidates(block)).items, self.describe(block, found)
-            cells = items + self.n_items * torch.arange(len(block), device=self.device)[:, None]
-            unusable = torch.isin(cells, block.cells) | (self.item_counts[items] == 0)
-            return items.masked_fill(unusable, NO_ITEM), features
+        def described(histories: SparseRows) -> tuple[Tensor, Tensor]:
+            return (candidates := self.candidates(histories)).items, self.describe(histories, candidates)
 
-        cells = self.options.candidates if self.pools else self.n_items
-        with torch.no_grad():
-            blocks = parallel_map(describe, block_spans(len(validation), cells, self.device))
-        candidates, features = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        items = candidates.cpu().numpy()
-        lessons = find_hits(items, validation.targets), 1 / ideal_gain(row_lengths(validation.targets), 100)
-        hits, weights = (torch.from_numpy(array).float().to(self.device) for array in lessons)
-        users = torch.from_numpy(validation.users).to(self.device)
-        ranked = cross_fit(self.ranker, features, candidates != NO_ITEM, hits, weights, users, run.random())
-        order = ranked.argsort(descending=True, stable=True)
-        found = {
-            _RANKER: validation.judge(candidates.gather(1, order).cpu().numpy()),
-            _BLEND: validation.judge(items),
-        } | found
+        cells_per_row = self.options.candidates if self.pools else self.n_items
+        found = dict(zip((_RANKER, _BLEND), teach(self.ranker, described, cells_per_row, validation, run), strict=True))
+        found |= {place: validation.evaluate(part) for place, part in enumerate(self.parts)}
         self.choice.fill_(best := max(found, key=lambda choice: found[choice][DECIDING_METRIC]))
         self.settle()
         return {self.label: found[best]} | {
@@ -253,19 +231,16 @@ class HybridModel(Model[Hybrid]):
         }
 
     def refitted(self, matrix: csr_array, run: Run, trace: Trace) -> "HybridModel":
-        return self.rebuilt(matrix, run, lambda: self.network.refitted(matrix, run, trace))
+        return self.rebuilt(self.network.refitted, matrix, run, trace)
 
     def updated(self, matrix: csr_array, run: Run, trace: Trace) -> "HybridModel":
-        return self.rebuilt(matrix, run, lambda: self.network.updated(matrix, run, trace))
+        return self.rebuilt(self.network.updated, matrix, run, trace)
 
-    def rebuilt(self, matrix: csr_array, run: Run, network: Callable[[], GCVQAEModel]) -> "HybridModel":
+    def rebuilt(self, network: Callable[..., GCVQAEModel], matrix: csr_array, run: Run, trace: Trace) -> "HybridModel":
         """Parts that have learnt from `matrix`, under the same ranker and choice."""
         model = self.options.blank(matrix, run)
-        model.ranker, model.choice, model.network = (
-            deepcopy(self.ranker).to(run.device),
-            self.choice.to(run.device),
-            network(),
-        )
+        model.ranker, model.choice = deepcopy(self.ranker).to(run.device), self.choice.to(run.device)
+        model.network = network(matrix, run, trace)
         for regression in model.regressions:
             regression.fit(matrix, run)
         model.settle()
