@@ -11,7 +11,7 @@ test: .venv/development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # make benchmark DATA=folder [JOBS="accuracy epochs"]
 benchmark: .venv/development

@@ -73,7 +73,7 @@ def test_the_regressions_resume_between_their_rounds(train, monkeypatch):
     whole, solve, solved = gcvqae.train(planted_log(), "sparse-ease", epochs=1, device="cpu"), Regressions.solve, []
 
     def counting(self, items):
-        if len(solved) == 30:
+        if len(solved) == 30 and len(items):
             raise Killed
         solved.extend(items)
         return solve(self, items)

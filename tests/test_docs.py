@@ -30,13 +30,8 @@ def command(line):
     words = shlex.split(line, comments=True)
     if words[0] != "gcvqae":
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        return subprocess.run(
-            line,
-            shell=True,
-            check=True,
-            env=os.environ | {"PATH": path, "no_proxy": "localhost", "GLOO_SOCKET_IFNAME": LOOPBACK},
-            timeout=240,
-        )
+        environment = os.environ | {"PATH": path, "no_proxy": "localhost", "GLOO_SOCKET_IFNAME": LOOPBACK}
+        return subprocess.run(line, shell=True, check=True, env=environment, timeout=240)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         patch.setattr(sys, "argv", words)
         main()

@@ -31,6 +31,7 @@ from gcvqae.training.trainable import Learner, Schedule
 
 _DENSE_RATE = 3e-3
 _CODE_DECAY = 0.95
+_BATCH_SIZES = (8000, 256), (200_000, 1024), (1_000_000, 2048), (math.inf, 8192)  # by the most users that each suits
 _OWN_NEGATIVES = 0.7
 _NEW_ITEM_PULL = 0.3  # any closer to its users, and a new item would top the lists of everyone like them
 
@@ -82,7 +83,7 @@ class NetworkOptions(Options):
             "spectral_rounds": round(4 - 2 * (niche - thin)),
             "learning_rate": round(0.012 + 0.008 * thin, 3),
             "negatives": 768 if n_users > 8000 else 2048,
-            "batch_size": 1024 if n_users > 8000 else 256,
+            "batch_size": next(size for most, size in _BATCH_SIZES if n_users <= most),
         }
 
 

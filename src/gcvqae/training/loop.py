@@ -114,7 +114,7 @@ class _Stage:
             for place, tensor in enumerate(self.learner.state):
                 tensor.copy_(self.saved["learner"][str(place)])
             if self.learner.random:
-                self.learner.random.set_state(self.saved["random"][""])
+                self.learner.random.set_state(self.saved["random"][""].clone())  # given a view, PyTorch crashes
         self.saved.clear()
 
     def state(self) -> Tensors:
