@@ -17,9 +17,11 @@ from gcvqae.kernels.top_k import NO_ITEM, top_k
 
 _BLOCK_ROWS = {"cpu": 192, "cuda": 4096}
 _BLOCK_CELLS = {"cpu": 2**25, "cuda": 2**27}
+_SHORTLIST_ROWS = 1024
 _CHUNK_ROWS = 2**14
-_SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 8
-_TRUSTED_RECALL = 0.98
+_SHORTEST_LIST, _LONGEST_LIST, _WIDENING = 128, 6000, 3
+_TRUSTED_RECALL = 0.95
+_PLACES_PER_ITEM = 2.5
 
 
 class Scorer(Protocol):
@@ -116,8 +118,8 @@ def score_block(scorer: Scorer, queries: Queries) -> Tensor:
         return scorer.score_known(_histories(scorer, queries), torch.from_numpy(queries.users).long().to(scorer.device))
 
 
-def block_spans(n_rows: int, cells_per_row: int, device: torch.device) -> list[tuple[int, int]]:
-    rows = max(1, min(_BLOCK_ROWS[device.type], _BLOCK_CELLS[device.type] // cells_per_row))
+def block_spans(n_rows: int, cells_per_row: int, device: torch.device, most_rows: int = 0) -> list[tuple[int, int]]:
+    rows = max(1, min(most_rows or _BLOCK_ROWS[device.type], _BLOCK_CELLS[device.type] // cells_per_row))
     if device.type == "cpu":
         rows = min(rows, max(8, -(-n_rows // thread_count())))
     return spans(n_rows, -(-n_rows // rows))
@@ -129,8 +131,10 @@ def _shortlist_sizes(scorer: Scorer, queries: Queries, k: int) -> list[int]:
         return []
     n_items = queries.histories.shape[1]
     share = 1 if queries.allowed is None else max(1, np.count_nonzero(queries.allowed)) / n_items
-    first = max(int(2.5 * k / share), _SHORTEST_LIST)
-    return [size for size in (first, _WIDENING * first) if size <= min(_LONGEST_LIST, n_items // 2)]
+    first = max(int(_PLACES_PER_ITEM * k / share), _SHORTEST_LIST)
+    return [
+        size for size in (first, _WIDENING * first, _WIDENING**2 * first) if size <= min(_LONGEST_LIST, n_items // 2)
+    ]
 
 
 def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
@@ -154,7 +158,7 @@ def rank(scorer: Scorer, queries: Queries, k: int) -> Lists:
                 lists.items[rows], lists.scores[rows], is_open[rows] = *(part[trusted] for part in found), False
 
         if len(wanted):
-            blocks = block_spans(len(wanted), size or n_items, scorer.device)
+            blocks = block_spans(len(wanted), size or n_items, scorer.device, _SHORTLIST_ROWS if size else 0)
             parallel_map(settle_block, blocks) if scorer.device.type == "cpu" else list(map(settle_block, blocks))
 
     with pool_only():
