@@ -219,3 +219,17 @@ def test_ctrl_c_saves_the_model_so_far(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     assert b"left" in shown and gcvqae.load(model).report.interrupted
+
+
+@pytest.mark.parametrize(
+    ("line", "module"),
+    [
+        ("reproduce --quick", "matplotlib"),
+        ("compare log.csv --report report.html", "jinja2"),
+        ("tune log.csv -o m.gcvqae", "optuna"),
+        ("serve m.gcvqae", "fastapi"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(run, monkeypatch, line, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert "pip install" in run(line, fails=True)

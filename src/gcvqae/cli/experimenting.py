@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import GcvqaeError, require
 
 
 @with_read_options
@@ -91,7 +91,6 @@ def compare(
     """Train several models on one split of a log, and test which is best."""
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.errors import require
     from gcvqae.experiments.comparing import DEFAULT_MODELS
     from gcvqae.files import check_output
     from gcvqae.tables import writer_for
@@ -155,6 +154,7 @@ def reproduce(
     threads: args.Threads = None,
 ) -> None:
     """Repeat the paper's tables and figures. The same command resumes where it stopped."""
+    require("matplotlib", "report")
     from gcvqae.cli.terminal import say
     from gcvqae.experiments.paper import Plan
     from gcvqae.experiments.reproducing import run_plan

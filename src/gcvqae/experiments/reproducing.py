@@ -16,7 +16,7 @@ from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.data.public import PUBLIC_SETS, load_public
 from gcvqae.data.sample import sample_shop
-from gcvqae.errors import GcvqaeError, require
+from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import PARTS, new_user_holdout, shuffled_users, without_users
@@ -45,7 +45,6 @@ def paper_split(matrix: csr_array) -> tuple[Holdout, Holdout]:
 def run_plan(
     plan: Plan, folder: Path, data: Path | None, minutes: float | None, announce: Callable[[str], None], **settings: Any
 ) -> None:
-    require("matplotlib", "report")
     (runs := folder / "runs").mkdir(parents=True, exist_ok=True)
     if any(json.loads(path.read_text())["synthetic"] != plan.quick for path in runs.glob("*.data.json")):
         raise GcvqaeError(f"{folder} holds {'real' if plan.quick else 'quick'} runs. Give another folder.")
