@@ -1,6 +1,7 @@
 """Lists that come from shortlists, against those from scoring every item."""
 
 import sys
+import tracemalloc
 from unittest.mock import Mock
 
 import numpy as np
@@ -81,3 +82,14 @@ def test_a_table_with_no_clusters_and_uneven_lengths(width):
     exact = (queries @ table.T + bias).index_put((histories.rows, histories.columns.long()), torch.tensor(-torch.inf))
     torch.testing.assert_close(found.scores, exact.gather(1, found.items), atol=1e-3, rtol=0)
     assert (exact.topk(10).indices[..., None] == found.items[:, None]).any(2).float().mean() >= 0.98
+
+
+def test_one_long_history_does_not_widen_the_others_search(model):
+    histories = {user: model.items[user : user + 5] for user in range(1000)}
+    peaks = []
+    for extra in ({}, {}, {-1: model.items[:2100]}):
+        tracemalloc.start()
+        model.recommend(history=histories | extra)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 20e6

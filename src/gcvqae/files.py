@@ -49,7 +49,8 @@ def replacing(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[Path]
 
 def _mode_of(inputs: list[FilePath]) -> int:
     """A new file holds what its inputs held, so those who could not read them may not read it."""
-    return reduce(and_, (Path(source).stat().st_mode | 0o622 for source in inputs if Path(source).is_file()), 0o666)
+    readers = reduce(and_, (Path(source).stat().st_mode for source in inputs if Path(source).is_file()), 0o044)
+    return 0o600 | readers | readers >> 1
 
 
 def looks_like_model_file(path: Path) -> bool:

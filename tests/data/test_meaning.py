@@ -197,3 +197,4 @@ def test_a_time_beyond_any_calendar_is_missing():
     log = read(pa.table({"user": [1, 2], "item": [1, 2], "time": pa.array([10**15, 2**63 - 1], pa.timestamp("us"))}))
     np.testing.assert_equal(log.times, [1e9, np.nan])
     assert log.describe()["time"]["last"].startswith("2001")
+    assert read({"user": [1], "item": [1], "time": [1e300]}).times is None

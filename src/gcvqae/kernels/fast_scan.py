@@ -52,8 +52,8 @@ class FastScan:
         self.rotation = rotation * longest * math.sqrt(math.pi / 2 / padded)
         self.digits = step * 4.0 ** torch.arange(_BIAS_DIGITS)
 
-    def search(self, queries: Tensor, sizes: np.ndarray, leading: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's `sizes` largest estimates, falling, and their rows. NO_ITEM pads the shorter answers.
+    def search(self, queries: Tensor, size: int, leading: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's `size` largest estimates, falling, and their rows. NO_ITEM pads, if there are too few.
 
         A query scans its nearest clusters. If many of its `leading` finds come from the farther half of those, there
         are likely more beyond, so it scans more. A table with no clusters to speak of is thus scanned whole.
@@ -61,19 +61,16 @@ class FastScan:
         coded = torch.cat([queries @ self.rotation, self.digits.expand(len(queries), -1)], 1).numpy()
         count, distances = len(self.centres), (queries @ self.centres.T).neg_().numpy()
         nearest = np.argsort(distances)
-        shape = len(queries), sizes.max()
-        estimates, rows = np.zeros(shape, np.float32), np.full(shape, NO_ITEM)
-        for size in set(sizes.tolist()):
-            wanted, scanned = np.flatnonzero(sizes == size), _FIRST_CLUSTERS
-            while len(wanted):
-                clusters = np.full((len(wanted), _MOST_CLUSTERS), -1)
-                clusters[:, : min(scanned, count)] = nearest[wanted, :scanned]
-                estimates[wanted, :size], rows[wanted, :size] = self._scan(coded[wanted], size, clusters)
-                half_way = distances[wanted, nearest[wanted, min(scanned, count) // 2]]
-                late = distances.take(wanted[:, None] * count + self.cluster_of.take(rows[wanted, :leading]))
-                late = late >= half_way[:, None]
-                unsure = (late.mean(1) > _MOST_LATE) | (rows[wanted, size - 1] == NO_ITEM)
-                wanted, scanned = wanted[unsure & (scanned < count)], scanned * _WIDENING
+        estimates, rows = np.empty((len(queries), size), np.float32), np.empty((len(queries), size), np.int64)
+        wanted, scanned = np.arange(len(queries)), _FIRST_CLUSTERS
+        while len(wanted):
+            clusters = np.full((len(wanted), _MOST_CLUSTERS), -1)
+            clusters[:, : min(scanned, count)] = nearest[wanted, :scanned]
+            estimates[wanted], rows[wanted] = self._scan(coded[wanted], size, clusters)
+            half_way = distances[wanted, nearest[wanted, min(scanned, count) // 2]]
+            reached = distances.take(wanted[:, None] * count + self.cluster_of.take(rows[wanted, :leading]))
+            unsure = ((reached >= half_way[:, None]).mean(1) > _MOST_LATE) | (rows[wanted, -1] == NO_ITEM)
+            wanted, scanned = wanted[unsure & (scanned < count)], scanned * _WIDENING
         return estimates + self.lowest, rows
 
     def _scan(self, coded: np.ndarray, size: int, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -71,8 +71,10 @@ class DotIndex:
         # The room for seen items depends on the row alone, so that its answer does not depend on its batch.
         rooms = size + 4 ** np.ceil(np.log2(np.maximum(histories.lengths.numpy(), 64)) / 2).astype(int)
         items, estimates = torch.zeros(len(queries), size, dtype=torch.int64), torch.zeros(len(queries), size)
-        found = scan.search(queries, rooms, leading=size // 2)
-        _take_unseen(*found, *histories.arrays[:2], histories.width, items.numpy(), estimates.numpy())
+        for room in set(rooms.tolist()):
+            rows = np.flatnonzero(rooms == room)
+            found = scan.search(queries if len(rows) == len(queries) else queries[rows], room, leading=1 + size // 2)
+            _take_unseen(*found, rows, *histories.arrays[:2], histories.width, items.numpy(), estimates.numpy())
         if len(long):
             items = torch.cat([items, long.expand(len(items), -1)], 1)
             estimates = torch.cat([estimates, all_dots(queries, long_vectors, self.bias[long])], 1)
@@ -95,20 +97,20 @@ class DotIndex:
 
 @kernel
 def _take_unseen(
-    found_estimates: np.ndarray, found: np.ndarray, starts: np.ndarray, columns: np.ndarray, width: int,
-    items: np.ndarray, estimates: np.ndarray,
+    found_estimates: np.ndarray, found: np.ndarray, rows: np.ndarray, starts: np.ndarray, columns: np.ndarray,
+    width: int, items: np.ndarray, estimates: np.ndarray,
 ) -> None:  # fmt: skip
     seen = np.zeros(width, np.bool_)
-    for row in range(len(found)):
+    for source, row in enumerate(rows):
         for entry in range(starts[row], starts[row + 1]):
             seen[columns[entry]] = True
         count = 0
         for turn in range(2):  # seen items fill what places are left
             for place in range(found.shape[1]):
-                if count == items.shape[1] or found[row, place] == NO_ITEM:
+                if count == items.shape[1] or found[source, place] == NO_ITEM:
                     break
-                if seen[found[row, place]] == turn:
-                    items[row, count], estimates[row, count] = found[row, place], found_estimates[row, place]
+                if seen[found[source, place]] == turn:
+                    items[row, count], estimates[row, count] = found[source, place], found_estimates[source, place]
                     count += 1
         for entry in range(starts[row], starts[row + 1]):
             seen[columns[entry]] = False
