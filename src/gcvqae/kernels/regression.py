@@ -126,8 +126,9 @@ def _descend(
             first, last = item_starts[other], item_starts[other + 1]
             if not sweep:
                 coming = chosen[min(position + 2, len(chosen) - 1)]
-                for line in range(min(8, 1 + np.int64(item_starts[coming + 1] - item_starts[coming]) // 16)):
-                    prefetch(item_users, np.int64(item_starts[coming]) + 16 * line)
+                start, stop = np.int64(item_starts[coming]), np.int64(item_starts[coming + 1])
+                for line in range(8):
+                    prefetch(item_users, min(start + 16 * line, stop))
             pull = np.float32(0)
             for entry in range(first, last):
                 pull += residuals[item_users[entry], 0]
