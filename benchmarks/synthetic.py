@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gcvqae.tables import write_tables
+from gcvqae.io.results import write_tables
 
 ITEMS_PER_TASTE = 1000
 _BLOCK_ROWS = 5_000_000

@@ -14,8 +14,8 @@ from gcvqae.cli import app
 from gcvqae.cli.read_options import PANEL
 from gcvqae.evaluation.metrics import Evaluation
 from gcvqae.experiments.comparison import Comparison
+from gcvqae.io.results import Result
 from gcvqae.models import registry
-from gcvqae.tables import Result
 
 NOTE = "<!-- Written by docs/reference.py. Change the source, then run that. -->"
 _SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}

@@ -9,10 +9,10 @@ import pytrec_eval
 from logs import planted_log, planted_pairs, table
 
 import gcvqae
-from gcvqae.experiments.paper import OURS, SETS, TABLE_2, Plan
-from gcvqae.experiments.reproducing import paper_split, run_plan
+from gcvqae.experiments.paper.plan import OURS, SETS, TABLE_2, Plan
+from gcvqae.experiments.paper.report import write_reproduction
+from gcvqae.experiments.paper.runs import paper_split, run_plan
 from gcvqae.models import GCVQAE, MultVAE, SparseEASE
-from gcvqae.reports.reproduction import write_reproduction
 
 TAG = "<img src=x onerror=alert(1)>"
 

@@ -7,7 +7,7 @@ from logs import planted_log, planted_pairs, write_csv
 from safetensors import safe_open
 
 import gcvqae
-from gcvqae import tensor_file
+from gcvqae.io import tensor_file
 
 
 @pytest.fixture(scope="module")

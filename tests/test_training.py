@@ -6,11 +6,11 @@ import torch
 from logs import lists_by_user, planted_log, planted_pairs, table, write_csv
 
 import gcvqae
-from gcvqae import memory
 from gcvqae.evaluation.splits import validation_split
 from gcvqae.fitting import fit
 from gcvqae.kernels import threads
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
+from gcvqae.support import memory
 from gcvqae.training.loop import train_epochs
 from gcvqae.training.run import Observer, Run
 

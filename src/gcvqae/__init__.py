@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from gcvqae.data.public import load_public as load_public
     from gcvqae.data.reading import read as read
     from gcvqae.data.sample import sample_shop as sample_shop
-    from gcvqae.experiments.comparing import compare as compare
-    from gcvqae.experiments.comparing import evaluate as evaluate
+    from gcvqae.experiments.compare import compare as compare
+    from gcvqae.experiments.compare import evaluate as evaluate
     from gcvqae.experiments.tuning import tune as tune
-    from gcvqae.exporting import export_onnx as export_onnx
     from gcvqae.fitting import train as train
     from gcvqae.fitting import update as update
     from gcvqae.recommender import Recommender as Recommender
     from gcvqae.recommender import load as load
+    from gcvqae.serving.onnx_export import export_onnx as export_onnx
 
 __version__ = "0.1.0"
 
@@ -26,9 +26,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "Log": "data.log",
     "Recommender": "recommender",
-    "compare": "experiments.comparing",
-    "evaluate": "experiments.comparing",
-    "export_onnx": "exporting",
+    "compare": "experiments.compare",
+    "evaluate": "experiments.compare",
+    "export_onnx": "serving.onnx_export",
     "load": "recommender",
     "load_public": "data.public",
     "read": "data.reading",

@@ -18,7 +18,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
-from gcvqae.files import FilePath
+from gcvqae.io.files import FilePath
 from gcvqae.kernels.team import Team
 from gcvqae.kernels.threads import limit_threads
 from gcvqae.models.base import Model, Options

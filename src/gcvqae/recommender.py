@@ -19,13 +19,13 @@ from gcvqae.data.matrix import row_lengths, take_rows
 from gcvqae.data.merging import under_items
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
-from gcvqae.files import FilePath
+from gcvqae.io.files import FilePath
+from gcvqae.io.results import Result
 from gcvqae.kernels.threads import limit_threads
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model, Options
 from gcvqae.policy import VARIETY_POOL, WithFallback, varied
 from gcvqae.ranking import Lists, chunks, rank
-from gcvqae.tables import Result
 from gcvqae.training.report import TrainingReport
 from gcvqae.training.run import choose_device
 

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from gcvqae import tensor_file
 from gcvqae.data.ids import Ids
 from gcvqae.data.log import LATEST_TIME, Log
 from gcvqae.errors import GcvqaeError
-from gcvqae.files import FilePath
+from gcvqae.io import tensor_file
+from gcvqae.io.files import FilePath
+from gcvqae.io.tensor_file import Arrays, Metadata
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models import options_for
 from gcvqae.models.base import Model
-from gcvqae.tensor_file import Arrays, Metadata
 from gcvqae.training.report import TrainingReport
 
 FORMAT, FORMAT_VERSION = "gcvqae", 1

@@ -23,8 +23,8 @@ import pyarrow.parquet
 import safetensors.numpy
 
 import gcvqae
-from gcvqae import tensor_file
 from gcvqae.data.reading import read_item_list, read_titles
+from gcvqae.io import tensor_file
 
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**62, 1e30, -1e30, 1e-30, np.nan, np.inf]
 VALUES = [*NUMBERS, None, True, "", "x", [], [1, 0], [np.nan, 1], {}, {"a": {}}, [{}]]

@@ -42,7 +42,7 @@ def export(
         raise GcvqaeError("End the output's name with .onnx or .gcvqae, or add --what item-vectors or user-codes.")
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.files import check_output
+    from gcvqae.io.files import check_output
 
     check_output(output, [model])
     recommender = gcvqae.load(model, "cpu")

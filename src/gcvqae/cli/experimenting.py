@@ -32,7 +32,7 @@ def evaluate(
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.evaluation.metrics import CUTOFFS
-    from gcvqae.files import is_meant_as_model
+    from gcvqae.io.files import is_meant_as_model
 
     lengths = sorted(set(cutoffs or CUTOFFS))
     if target is not None:
@@ -91,9 +91,9 @@ def compare(
     """Train several models on one split of a log, and test which is best."""
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.experiments.comparing import DEFAULT_MODELS
-    from gcvqae.files import check_output
-    from gcvqae.tables import writer_for
+    from gcvqae.experiments.compare import DEFAULT_MODELS
+    from gcvqae.io.files import check_output
+    from gcvqae.io.results import writer_for
 
     names = [name.strip() for name in models.split(",") if name.strip()] if models else list(DEFAULT_MODELS)
     values: dict[str, dict[str, str]] = {name: {} for name in names}
@@ -156,9 +156,9 @@ def reproduce(
     """Repeat the paper's tables and figures. The same command resumes where it stopped."""
     require("matplotlib", "report")
     from gcvqae.cli.terminal import say
-    from gcvqae.experiments.paper import Plan
-    from gcvqae.experiments.reproducing import run_plan
-    from gcvqae.reports.reproduction import write_reproduction
+    from gcvqae.experiments.paper.plan import Plan
+    from gcvqae.experiments.paper.report import write_reproduction
+    from gcvqae.experiments.paper.runs import run_plan
 
     plan = Plan(tuple(sets.split(",")), tuple(parts.split(",")), seeds, quick)
     run_plan(plan, output, data, minutes=minutes, device=device, threads=threads, announce=say)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.files import FilePath, check_output, is_meant_as_model
-from gcvqae.tables import printable, write_csv, write_tables
+from gcvqae.io.files import FilePath, check_output, is_meant_as_model
+from gcvqae.io.results import printable, write_csv, write_tables
 
 if TYPE_CHECKING:
     from gcvqae.data.log import Log

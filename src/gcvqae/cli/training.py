@@ -22,7 +22,7 @@ def demo(
 
     import gcvqae
     from gcvqae.cli.terminal import print_table, print_validation
-    from gcvqae.tables import write_tables
+    from gcvqae.io.results import write_tables
 
     log, shopper = gcvqae.sample_shop(), "shopper-1"
     if output:

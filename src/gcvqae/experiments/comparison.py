@@ -15,9 +15,9 @@ from gcvqae.data.matrix import entry_rows
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.significance import LEVEL, holm, interval, paired_p_value
-from gcvqae.files import FilePath, replacing
+from gcvqae.io.files import FilePath, replacing
+from gcvqae.io.results import Result, trec_ids, write_tables
 from gcvqae.kernels.top_k import NO_ITEM
-from gcvqae.tables import Result, trec_ids, write_tables
 from gcvqae.training.report import TrainingReport
 
 
@@ -135,7 +135,7 @@ class Comparison:
 
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML file."""
-        from gcvqae.reports.comparison import render
+        from gcvqae.experiments.report import render
 
         self._write_text(path, render(self))
 

@@ -13,12 +13,12 @@ from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
 from gcvqae.experiments.splitting import split_log
-from gcvqae.files import FilePath, check_output
 from gcvqae.fitting import fit, read_likes, running, train, validated
+from gcvqae.io.files import FilePath, check_output
 from gcvqae.models import DEFAULT, options_for
 from gcvqae.models.base import Options
-from gcvqae.options import Search
 from gcvqae.recommender import Recommender
+from gcvqae.support.settings import Search
 from gcvqae.training.run import Observer, Run
 
 DEFAULT_TRIALS = 20

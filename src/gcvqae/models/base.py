@@ -11,9 +11,9 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.kernels.shortlist import uses_shortlists
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.memory import require_memory
 from gcvqae.nn.layers import Layer
-from gcvqae.options import Settings
+from gcvqae.support.memory import require_memory
+from gcvqae.support.settings import Settings
 from gcvqae.training.loop import Trace, train_epochs
 from gcvqae.training.run import Run
 from gcvqae.training.trainable import Trainable

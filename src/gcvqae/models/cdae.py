@@ -13,7 +13,7 @@ from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
 from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.step import Step
-from gcvqae.options import Search, option
+from gcvqae.support.settings import Search, option
 from gcvqae.training.batches import Shard, shuffled_batches
 from gcvqae.training.descent import Descent
 from gcvqae.training.run import Run

@@ -13,7 +13,7 @@ from gcvqae.models.base import Options, holds_histories
 from gcvqae.models.pairwise import Pairs, PairSampler, UserTableModel, ranking_loss
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.step import Step
-from gcvqae.options import Search, option
+from gcvqae.support.settings import Search, option
 from gcvqae.training.descent import Descent
 from gcvqae.training.run import Run
 from gcvqae.training.trainable import Learner, Schedule

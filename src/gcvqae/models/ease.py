@@ -13,7 +13,7 @@ from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import parallel_spans
 from gcvqae.models.base import Model, Options, holds_histories
 from gcvqae.nn.sparse_weights import SparseWeights
-from gcvqae.options import Search, option
+from gcvqae.support.settings import Search, option
 from gcvqae.training.run import Run
 from gcvqae.training.trainable import Learner, Steps
 

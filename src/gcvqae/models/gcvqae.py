@@ -22,7 +22,7 @@ from gcvqae.nn.negatives import NegativeSampler
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.spectral import USER_FLOATS, spectral_vectors
 from gcvqae.nn.step import Step
-from gcvqae.options import Search, given, option
+from gcvqae.support.settings import Search, given, option
 from gcvqae.training.batches import GROUP_USERS, Shard, cut_into_shards, groups_of_similar
 from gcvqae.training.descent import Descent
 from gcvqae.training.loop import Trace

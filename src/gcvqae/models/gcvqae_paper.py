@@ -15,7 +15,7 @@ from gcvqae.nn.copula import copula_noise, correlation_log_determinant
 from gcvqae.nn.layers import Dense, Table
 from gcvqae.nn.quantiser import Quantiser, require_whole_groups, straight_through
 from gcvqae.nn.step import Step
-from gcvqae.options import Search, given, option
+from gcvqae.support.settings import Search, given, option
 from gcvqae.training.batches import Shard, shuffled_batches
 from gcvqae.training.descent import Descent
 from gcvqae.training.run import Run

@@ -20,7 +20,7 @@ from gcvqae.models.gcvqae import GCVQAE, GCVQAEModel, NetworkOptions
 from gcvqae.models.sparse_ease import SparseEASE
 from gcvqae.nn.ranker import Ranker
 from gcvqae.nn.trend import favouring_recent, item_trends
-from gcvqae.options import given, option
+from gcvqae.support.settings import given, option
 from gcvqae.training.loop import Trace
 from gcvqae.training.reranking import FOLDS, UNITS_PER_FOLD, teach
 from gcvqae.training.run import Run

@@ -9,7 +9,7 @@ from gcvqae.data.matrix import row_lengths
 from gcvqae.kernels.regression import Problem
 from gcvqae.models.base import Options
 from gcvqae.models.item_item import NeighbourModel, neighbour_budgets
-from gcvqae.options import Search, given, option
+from gcvqae.support.settings import Search, given, option
 
 
 class SLIM(Options):

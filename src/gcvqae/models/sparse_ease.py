@@ -8,7 +8,7 @@ from gcvqae.data.matrix import row_lengths
 from gcvqae.kernels.regression import Problem
 from gcvqae.models.ease import Ridge
 from gcvqae.models.item_item import NeighbourModel, neighbour_budgets
-from gcvqae.options import Search, option
+from gcvqae.support.settings import Search, option
 
 
 class SparseEASE(Ridge):

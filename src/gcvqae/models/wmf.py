@@ -14,7 +14,7 @@ from gcvqae.kernels.shortlist import DotIndex, Shortlist
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.base import Model, Options
 from gcvqae.nn.layers import Table
-from gcvqae.options import Search, given, option
+from gcvqae.support.settings import Search, given, option
 from gcvqae.training.run import Run
 from gcvqae.training.trainable import Learner, Schedule, Steps
 

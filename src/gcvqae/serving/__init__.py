@@ -1,1 +1,1 @@
-"""The HTTP service."""
+"""The HTTP service, and ONNX export."""

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from gcvqae.data.ids import id_text
+from gcvqae.io.results import Result
 from gcvqae.recommender import Recommender
 from gcvqae.serving.schemas import MAX_EXPLAINED, ListRequest, Person
-from gcvqae.tables import Result
 
 Entry = dict[str, Any]
 _REASONS = 3

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from gcvqae import tensor_file
 from gcvqae.errors import GcvqaeError
-from gcvqae.files import SCRATCH_PATTERN, FilePath
+from gcvqae.io import tensor_file
+from gcvqae.io.files import SCRATCH_PATTERN, FilePath
 from gcvqae.kernels.team import Team, Tensors
 
 SECONDS_APART = 5.0

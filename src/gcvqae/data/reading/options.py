@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from gcvqae.options import Settings
+from gcvqae.support.settings import Settings
 
 Column = str | int | None
 _CONDITION = re.compile(r"(.+?)(!?=)(.*)", re.DOTALL)

@@ -23,7 +23,7 @@ from gcvqae.data.reading.delimited import open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError
-from gcvqae.memory import require_memory
+from gcvqae.support.memory import require_memory
 
 _LEAST_BYTES_PER_ROW = 30
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, sqlite3.Error, pa.ArrowException)

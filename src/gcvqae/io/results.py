@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gcvqae.data.spreadsheet import guard_formulas
 from gcvqae.errors import GcvqaeError, require
-from gcvqae.files import FilePath, replacing
+from gcvqae.io.files import FilePath, replacing
 
 _SHOWN_ROWS = 20
 _SHEET_ROWS = 2**20 - 1

@@ -10,8 +10,8 @@ import numpy as np
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.significance import interval
 from gcvqae.experiments import paper
-from gcvqae.experiments.paper import METRICS, OURS, Job
-from gcvqae.reports.plots import bars, lines
+from gcvqae.experiments.paper.plan import METRICS, OURS, Job
+from gcvqae.experiments.plots import bars, lines
 
 Record = dict[str, Any]
 _CONTRASTS = [(OURS, "mult-vae"), (OURS, "gc-vae"), (OURS, "vq-vae"), ("vq-vae", "gc-vae"), (OURS, "gcvqae-star")]

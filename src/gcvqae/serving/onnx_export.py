@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gcvqae.errors import GcvqaeError, require
-from gcvqae.files import FilePath, check_output, replacing
+from gcvqae.io.files import FilePath, check_output, replacing
 from gcvqae.models.base import Model
 from gcvqae.recommender import Recommender
 

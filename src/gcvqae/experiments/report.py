@@ -20,7 +20,7 @@ _SAMPLE_USERS, _SAMPLE_ITEMS, _SAMPLE_MODELS = 3, 8, 3
 
 def render(comparison: "Comparison") -> str:
     jinja2, _ = require("jinja2", "report"), require("matplotlib", "report")
-    template = files(__package__).joinpath("comparison.html").read_text(encoding="utf-8")
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     header, *rows = comparison.summary()
     return str(
         jinja2.Environment(autoescape=True)
@@ -37,7 +37,7 @@ def render(comparison: "Comparison") -> str:
 
 
 def _plots(comparison: "Comparison") -> dict[str, Any]:
-    from gcvqae.reports.plots import bars, lines
+    from gcvqae.experiments.plots import bars, lines
 
     outcomes, holdout, curves, shares = comparison.outcomes, comparison.holdout, {}, {}
     for name, outcome in outcomes.items():

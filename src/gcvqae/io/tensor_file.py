@@ -10,7 +10,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.files import FilePath, replacing
+from gcvqae.io.files import FilePath, replacing
 
 Arrays = dict[str, np.ndarray]
 Metadata = dict[str, str]

@@ -20,9 +20,9 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import PARTS, new_user_holdout, shuffled_users, without_users
-from gcvqae.experiments.paper import METRICS, SETS, VAE_FAMILY, Job, Plan
-from gcvqae.files import replacing
+from gcvqae.experiments.paper.plan import METRICS, SETS, VAE_FAMILY, Job, Plan
 from gcvqae.fitting import running
+from gcvqae.io.files import replacing
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.threads import thread_count
 from gcvqae.models import options_for

@@ -1,0 +1,1 @@
+"""The model file, tables of results, and safe writing."""

@@ -1,0 +1,1 @@
+"""What any layer may use: checked settings, threads and limits on memory."""
