@@ -48,7 +48,7 @@ def main() -> None:
     try:
         app(prog_name="gcvqae")
     except (GcvqaeError, OSError, MemoryError) as error:
-        from gcvqae.io.results import printable
+        from gcvqae.io.text import printable
 
         message = "The machine ran out of memory." if isinstance(error, MemoryError) else str(error)
         sys.exit("Error: " + "\n".join(map(printable, message.splitlines())))

@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.files import FilePath, check_output, is_meant_as_model
-from gcvqae.io.results import printable, write_csv, write_tables
+from gcvqae.io.results import write_csv, write_tables
+from gcvqae.io.text import printable
+from gcvqae.io.text import say as say
 
 if TYPE_CHECKING:
     from gcvqae.data.log import Log
@@ -20,11 +22,6 @@ if TYPE_CHECKING:
 
 HEADLINE_METRICS = ("ndcg@20", "ndcg@100", "recall@20")
 _TABLE_ROWS = 500
-
-
-def say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), file=sys.stderr)
 
 
 def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None, quiet: bool = False) -> "Log":
@@ -71,7 +68,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(Text(name), overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False)
+    columns = [Column(Text(printable(name)), overflow="fold") for name in header]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
@@ -88,7 +86,8 @@ def with_error(figures: Mapping[str, float], metric: str) -> str:
 
 
 def print_validation(model: "Recommender") -> None:
-    if validation := model.report.validation:
+    validation = model.report.validation
+    if validation:
         print(f"\nOn {next(iter(validation.values()))['users']:,.0f} validation users (± one standard error):")
         print_metrics(validation)
     sys.stdout.flush()
@@ -99,7 +98,8 @@ def emit(tables: Iterable[pa.Table], output: Path | None, inputs: Iterable[FileP
     """A file by its extension, a table for a terminal, or CSV."""
     if output is not None:
         return write_tables(tables, output, inputs)
-    first = next(tables := iter(tables))
+    tables = iter(tables)
+    first = next(tables)
     if sys.stdout.isatty():
         shown = first.slice(0, _TABLE_ROWS)
         print_table(shown.column_names, (list(row.values()) for row in shown.to_pylist()))

@@ -1,11 +1,15 @@
 """Results as tables, and the forms that they are written in."""
 
+import io
 import json
-import unicodedata
+import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,15 +17,12 @@ import pyarrow.compute as pc
 from gcvqae.data.spreadsheet import guard_formulas
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, replacing
+from gcvqae.io.text import printable
 
 _SHOWN_ROWS = 20
 _SHEET_ROWS = 2**20 - 1
-
-
-def printable(value: Any) -> str:
-    """A value as text that cannot steer a terminal."""
-    text = "" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+_ID_COLUMNS = ("user_id", "item_id", "similar_to", "because_of")
+_TREC_SPECIAL = r"[%\pZ\x09-\x0d\x1c-\x1f\x85]"  # in Arrow's syntax, what Python's [%\s] matches
 
 
 class Result:
@@ -97,7 +98,8 @@ def write_csv(tables: Iterable[pa.Table], file: BinaryIO, for_spreadsheets: bool
 def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     import pyarrow.parquet
 
-    first = next(tables := iter(tables))
+    tables = iter(tables)
+    first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
@@ -111,20 +113,33 @@ def _write_json_lines(tables: Iterable[pa.Table], file: BinaryIO) -> None:
 
 
 def _write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
-    as_text = {"strings_to_formulas": False, "strings_to_urls": False, "constant_memory": True}
-    with require("xlsxwriter", "excel").Workbook(file, as_text) as workbook:
-        sheet, written = workbook.add_worksheet(), 0
-        sheet.add_write_handler(str, type(sheet).write_string)
-        for table in map(_spread, tables):
-            if written + len(table) > _SHEET_ROWS:
-                raise GcvqaeError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write csv or parquet.")
-            if not written:
-                sheet.write_row(0, 0, table.column_names)
-            for row in table.to_pylist():  # a sheet's numbers keep only 15 digits
-                written += 1
-                sheet.write_row(
-                    written, 0, [str(v) if k.endswith("_id") and v is not None else v for k, v in row.items()]
-                )
+    xlsxwriter = require("xlsxwriter", "excel")
+    zipped = io.BytesIO()
+    with TemporaryDirectory(dir=Path(file.name).parent) as spill:
+        settings = {"constant_memory": True, "tmpdir": spill, "nan_inf_to_errors": True, "use_zip64": True}
+        try:
+            with xlsxwriter.Workbook(zipped, settings) as workbook:
+                _fill_sheet(workbook.add_worksheet(), tables)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            # Left to the collector, the unfinished zip file would outlive its buffer and print a traceback.
+            traceback.clear_frames(error.args[0].__traceback__)
+            raise error.args[0] from None
+    file.write(zipped.getbuffer())
+
+
+def _fill_sheet(sheet: Any, tables: Iterable[pa.Table]) -> None:
+    sheet.add_write_handler(str, type(sheet).write_string)  # never as a formula or a link
+    written = 0
+    for table in map(_spread, tables):
+        if written + len(table) > _SHEET_ROWS:
+            raise GcvqaeError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write csv or parquet.")
+        if not written:
+            sheet.write_row(0, 0, table.column_names)
+        # A sheet's numbers keep only 15 digits.
+        columns = [table[name].cast(pa.string()) if name in _ID_COLUMNS else table[name] for name in table.column_names]
+        for row in zip(*(column.to_pylist() for column in columns), strict=True):
+            written += 1
+            sheet.write_row(written, 0, row)
 
 
 def write_trec(tables: Iterable[pa.Table], file: BinaryIO, run_name: str = "gcvqae") -> None:
@@ -139,9 +154,9 @@ def write_trec(tables: Iterable[pa.Table], file: BinaryIO, run_name: str = "gcvq
 
 def trec_ids(ids: pa.Array) -> list[str]:
     """Ids with no white space, which separates a TREC file's fields."""
-    for character in "% \t\r\n":
-        ids = pc.replace_substring(ids, character, f"%{ord(character):02X}")
-    return ids.to_pylist()
+    if not pc.any(pc.match_substring_regex(ids, _TREC_SPECIAL)).as_py():
+        return ids.to_pylist()
+    return [re.sub(r"[%\s]", lambda found: quote(found[0]), text) for text in ids.to_pylist()]
 
 
 Writer = Callable[[Iterable[pa.Table], BinaryIO], None]
@@ -155,7 +170,8 @@ def writer_for(path: FilePath) -> Writer:
         ".xlsx": _write_workbook,
         ".trec": partial(write_trec, run_name="_".join(Path(path).stem.split())),
     }
-    if (writer := writers.get(Path(path).suffix.lower())) is None:
+    writer = writers.get(Path(path).suffix.lower())
+    if writer is None:
         raise GcvqaeError(f"Cannot tell the form of {path}. End its name with one of: {', '.join(writers)}.")
     return writer
 
