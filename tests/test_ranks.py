@@ -91,7 +91,7 @@ def test_the_commands_train_once_and_write_parts(tmp_path):
     done = torchrun(tmp_path, "-m", "gcvqae", "train", "log.csv", "-o", "m.gcvqae")
     assert done.stdout.count("validation users") == done.stderr.count("Saved") == 1
     (parts := tmp_path / "lists.parquet").mkdir()
-    (parts / "part-00002-of-00003.parquet").write_text("from an earlier run")
+    gcvqae.load(tmp_path / "m.gcvqae").recommend(history=[]).write(parts / "part-00002-of-00003.parquet")
     torchrun(tmp_path, "-m", "gcvqae", "recommend", "m.gcvqae", "--all-users", "-k", 3, "-o", parts)
     found, expected = (
         pyarrow.parquet.read_table(parts),

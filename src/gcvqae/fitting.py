@@ -18,7 +18,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
-from gcvqae.io.files import FilePath
+from gcvqae.io.files import FilePath, Origin
 from gcvqae.kernels.team import Team
 from gcvqae.kernels.threads import limit_threads
 from gcvqae.models.base import Model, Options
@@ -154,7 +154,7 @@ def train(
             run.checkpoints = Checkpoints(checkpoints, _job_name(log.liked, options, epochs, run), run.team)
         trained, report = fit(options, recent_likes(log, clock := clock_of(log)), run, epochs)
     report.min_rating, report.clock = log.account.min_rating, clock
-    return Recommender(trained, log, report)
+    return Recommender(trained, log, report, origin=Origin(interrupted=report.interrupted))
 
 
 def update(
@@ -185,4 +185,5 @@ def update(
         raise KeyboardInterrupt  # the old model is better than half an update
     note = "The validation figures are from before an update."
     notes = list(dict.fromkeys([*old.notes, *[note] * bool(old.validation)]))
-    return Recommender(model, log, old.model_copy(update={"notes": notes, "clock": clock}))
+    report = old.model_copy(update={"notes": notes, "clock": clock})
+    return Recommender(model, log, report, origin=recommender.origin.updated(log))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,13 +20,14 @@ from gcvqae.data.matrix import row_lengths, take_rows
 from gcvqae.data.merging import under_items
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
-from gcvqae.io.files import FilePath
+from gcvqae.io.files import NOWHERE, FilePath, Origin
 from gcvqae.io.results import Result
 from gcvqae.kernels.threads import limit_threads
 from gcvqae.kernels.top_k import NO_ITEM, top_k
 from gcvqae.models.base import Model, Options
 from gcvqae.policy import VARIETY_POOL, WithFallback, varied
 from gcvqae.ranking import Lists, chunks, rank
+from gcvqae.support.access import files_read
 from gcvqae.training.report import TrainingReport
 from gcvqae.training.run import choose_device
 
@@ -44,8 +46,11 @@ class Recommender:
     Its `report` has what training found: `validation` metrics by model, each of the `epochs`, and `notes`.
     """
 
-    def __init__(self, model: Model, log: Log, report: TrainingReport, checksum: str | None = None) -> None:
+    def __init__(
+        self, model: Model, log: Log, report: TrainingReport, checksum: str | None = None, origin: Origin = NOWHERE
+    ) -> None:
         self.model, self.log, self.report, self.checksum = model, log, report, checksum
+        self.origin = origin.including(log)
         self._scorer = WithFallback(model)
         self._item_counts = model.item_counts.cpu().numpy()
         self._directory = Directory(log, self._item_counts > 0, report)
@@ -70,7 +75,9 @@ class Recommender:
 
     def recommend(self, users: Any = None, *, history: Any = None, k: int = 10, **settings: Any) -> Result:
         """The best `k` items for each user or history. It takes the arguments of `recommend_in_parts`."""
-        return self._result(pa.concat_tables(self.recommend_in_parts(users, history=history, k=k, **settings)))
+        with files_read() as files:
+            parts = self.recommend_in_parts(users, history=history, k=k, **settings)
+        return self._result(pa.concat_tables(parts), files, history, *settings.values())
 
     def recommend_in_parts(
         self,
@@ -157,10 +164,12 @@ class Recommender:
         """The items most like each given one."""
         codes, directory = self._directory.item_codes(items), self._directory
         audience = directory.audience(history={place: [item] for place, item in enumerate(self._item_ids(codes))})
-        queries = directory.queries(audience, directory.filter(allow), directory.filter(deny), include_seen=False)
+        with files_read() as files:
+            queries = directory.queries(audience, directory.filter(allow), directory.filter(deny), include_seen=False)
         with limit_threads():
             lists = rank(self._item_likeness, queries, _whole_number(k))
-        return self._result(self._table({"similar_to": self.log.items.values.take(codes)}, "item_id", lists))
+        table = self._table({"similar_to": self.log.items.values.take(codes)}, "item_id", lists)
+        return self._result(table, files, allow, deny)
 
     def similar_users(self, users: Any, k: int = 10) -> Result:
         """The stored users most like each given one."""
@@ -175,7 +184,8 @@ class Recommender:
         `item` may be several items. Give one `user`, one `history` of item ids, or both.
         """
         codes = self._directory.item_codes(item)
-        audience = self._directory.audience(user, history, strict=history is None)
+        with files_read() as files:
+            audience = self._directory.audience(user, history, strict=history is None)
         if len(audience) != 1:
             raise GcvqaeError("An explanation is for one user or one history.")
         with limit_threads():
@@ -183,7 +193,7 @@ class Recommender:
         items = {"user_id": audience.ids.take(np.zeros_like(codes)), "item_id": self.log.items.values.take(codes)}
         titles = {} if self.log.titles is None else {"title": self.log.titles.take(codes)}
         table = self._table(items, "because_of", reasons, titles)
-        return self._result(table.rename_columns({"score": "contribution"}))
+        return self._result(table.rename_columns({"score": "contribution"}), files, history)
 
     def history(self, user: Any) -> Result:
         """What a user liked in training."""
@@ -193,11 +203,12 @@ class Recommender:
         """The same model, with titles from a file or frame of item ids and titles."""
         from gcvqae.data.reading import read_titles
 
-        ids, titles = read_titles(items, **reading)
+        with files_read() as files:
+            ids, titles = read_titles(items, **reading)
         if ((places := ids.find(self.log.items)) == UNKNOWN).all():
             raise GcvqaeError("None of the model's items is among the titles.")
         log = replace(self.log, titles=titles.take(pa.array(places, mask=places == UNKNOWN)))
-        return Recommender(self.model, log, self.report)
+        return Recommender(self.model, log, self.report, origin=self.origin.including(files))
 
     def search_items(self, text: str, k: int = 10) -> Result:
         """Items whose title or id contains `text`, in any letter case, the most liked first."""
@@ -216,12 +227,13 @@ class Recommender:
 
     def user_codes(self, users: Any = None, *, history: Any = None) -> Result:
         """Each user's discrete codes, one per group of latent dimensions. The default is all users."""
-        audience = self._directory.audience(users, history, everyone=users is None and history is None, strict=True)
+        with files_read() as files:
+            audience = self._directory.audience(users, history, everyone=users is None and history is None, strict=True)
         with limit_threads():
             codes = insight.codes(self.model, self._directory.histories(audience))
         if codes is None:
             raise GcvqaeError(f"This {self.options.name} model does not quantise its users. Train gcvqae or hybrid.")
-        return self._result(pa.table({"user_id": audience.ids, "codes": _vector_column(codes)}))
+        return self._result(pa.table({"user_id": audience.ids, "codes": _vector_column(codes)}), files, history)
 
     def describe(self) -> dict[str, Any]:
         """Options, size, the stored histories, codebook use, and what training found."""
@@ -235,15 +247,19 @@ class Recommender:
         facts.pop("account", None)
         return facts | self.report.model_dump(include={"seed", "best_epoch", "validation", "epochs", "notes"})
 
-    def save(self, path: FilePath, *, histories: bool = True) -> None:
-        """Write one file, atomically. It holds every user's id and history, unless `histories` is false."""
+    def save(self, path: FilePath, *, histories: bool = True) -> Path:
+        """Write one file, atomically. It holds every user's id and history, unless `histories` is false.
+
+        Returns the path. That of a model whose training was interrupted is beside `path`, if another model is there.
+        """
         model, log = self.model, self.log
         if not histories:
             nobody = Ids(log.users.values.slice(0, 0))
             model, log = deepcopy(model), replace(log.select(np.empty(0, int)), users=nobody)
             model.forget_users()
-        checksum = storage.write(path, storage.Contents(model, log, self.report))
+        path, checksum, self.origin = storage.write(path, storage.Contents(model, log, self.report), self.origin)
         self.checksum = checksum if histories else self.checksum
+        return path
 
     @cached_property
     def _item_likeness(self) -> insight.ItemLikeness:
@@ -277,8 +293,8 @@ class Recommender:
             before, name, lists.items[filled], score=lists.scores[filled], rank=places + 1, **after
         )
 
-    def _result(self, table: pa.Table) -> Result:
-        return Result(table, self.log.account.files)
+    def _result(self, table: pa.Table, *sources: Any) -> Result:
+        return Result(table, self.origin.including(*sources))
 
 
 def _vector_column(rows: np.ndarray) -> pa.Array:
@@ -291,4 +307,4 @@ def load(path: FilePath, device: str | None = None) -> Recommender:
         (model, log, report), checksum = storage.read(path)
         if (chosen := choose_device(device)) != model.device:
             model.to(chosen).settle()
-        return Recommender(model, log, report, checksum)
+        return Recommender(model, log, report, checksum, NOWHERE.loaded(path, checksum))

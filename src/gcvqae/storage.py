@@ -12,15 +12,16 @@ import torch
 from gcvqae.data.ids import Ids
 from gcvqae.data.log import LATEST_TIME, Log
 from gcvqae.errors import GcvqaeError
-from gcvqae.io import tensor_file
-from gcvqae.io.files import FilePath
+from gcvqae.io import model_file, tensor_file
+from gcvqae.io.files import FilePath, Origin
+from gcvqae.io.model_file import FORMAT
 from gcvqae.io.tensor_file import Arrays, Metadata
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models import options_for
 from gcvqae.models.base import Model
 from gcvqae.training.report import TrainingReport
 
-FORMAT, FORMAT_VERSION = "gcvqae", 1
+FORMAT_VERSION = 1
 _LARGEST = 1e15  # so that no sum of squares overflows
 
 
@@ -30,8 +31,7 @@ class Contents(NamedTuple):
     report: TrainingReport
 
 
-def write(path: FilePath, contents: Contents) -> str:
-    """Returns the checksum."""
+def write(path: FilePath, contents: Contents, origin: Origin) -> model_file.Saved:
     model, log, report = contents
     arrays = {f"weights/{name}": weights.cpu().numpy() for name, weights in model.state_dict().items()}
     arrays |= _pack("users", log.users.values) | _pack("items", log.items.values)
@@ -48,7 +48,7 @@ def write(path: FilePath, contents: Contents) -> str:
         "trained_users": str(model.n_users),
         "report": report.model_dump_json(),
     }
-    return tensor_file.write(path, arrays, metadata, log.account.files)
+    return model_file.write(path, arrays, metadata, origin)
 
 
 def read(path: FilePath) -> tuple[Contents, str]:

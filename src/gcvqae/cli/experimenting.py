@@ -32,7 +32,7 @@ def evaluate(
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.evaluation.metrics import CUTOFFS
-    from gcvqae.io.files import is_meant_as_model
+    from gcvqae.io.model_file import is_meant_as_model
 
     lengths = sorted(set(cutoffs or CUTOFFS))
     if target is not None:
@@ -92,7 +92,7 @@ def compare(
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.experiments.compare import DEFAULT_MODELS
-    from gcvqae.io.files import check_output
+    from gcvqae.io.files import NOWHERE, check_output, make_folder
     from gcvqae.io.results import writer_for
 
     names = [name.strip() for name in models.split(",") if name.strip()] if models else list(DEFAULT_MODELS)
@@ -104,14 +104,16 @@ def compare(
         values[name.replace("_", "-")][key] = value
     chosen = [gcvqae.models.options_for(name, changed) for name, changed in values.items()]
     events = terminal.read_log(log, reading)
+    origin = NOWHERE.including(events)
     for file in filter(None, (report, output)):
-        check_output(file, events.account.files)
+        check_output(file, origin)
     if report:
         require("matplotlib", "report"), require("jinja2", "report")
     if output and output.suffix.lower() != ".json":
         writer_for(output)
     if runs:
-        runs.mkdir(parents=True, exist_ok=True)
+        make_folder(runs, origin)
+        check_output(runs / "qrels.txt", origin)
 
     comparison = gcvqae.compare(
         events,

@@ -20,7 +20,7 @@ def inspect(
     """Describe a log and what became of its rows, or a model's options, size, metrics and codebook use."""
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.io.files import is_meant_as_model
+    from gcvqae.io.model_file import is_meant_as_model
 
     model = gcvqae.load(source) if is_meant_as_model(Path(source)) else None
     if model:

@@ -44,10 +44,12 @@ def recommend(
         raise GcvqaeError("Reading options apply to --history, which was not given.")
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.io.parts import check_parts_folder, part_file
     from gcvqae.kernels.team import Team
+    from gcvqae.support.access import files_read
 
-    if (team := Team.of_torchrun()).size > 1:
-        output = terminal.part_file(output, team.rank, team.size)
+    team = Team.of_torchrun()
+    folder = check_parts_folder(output) if team.size > 1 else None
     recommender = gcvqae.load(model, device)
     recommender = recommender.with_titles(**titles) if titles else recommender
     log = terminal.read_log(history, reading, recommender) if history else None
@@ -55,19 +57,23 @@ def recommend(
         unknown = [name for name, code in zip(given, known.find(given), strict=True) if code < 0] if given else []
         if unknown and len(known) and not (strict and kind == "user"):
             terminal.say(f"The model does not know the {kind}: {', '.join(unknown)}")
-    tables = recommender.recommend_in_parts(
-        users or None, history=items or log, all_users=all_users, k=k, allow=allow or None, deny=deny or None,
-        include_seen=include_seen, variety=variety, unknown="error" if strict else "popular",
-        share=(team.rank, team.size),
-    )  # fmt: skip
-    inputs: list[Any] = [
-        model,
-        *(allow or []),
-        *(deny or []),
-        *(log.account.files if log else ()),
-        titles.get("items", model),
-    ]
-    terminal.emit(tables, output, inputs)
+    with files_read() as filters:
+        tables = recommender.recommend_in_parts(
+            users or None,
+            history=items or log,
+            all_users=all_users,
+            k=k,
+            allow=allow or None,
+            deny=deny or None,
+            include_seen=include_seen,
+            variety=variety,
+            unknown="error" if strict else "popular",
+            share=(team.rank, team.size),
+        )
+    origin = recommender.origin.including(log, filters)
+    if folder:
+        output = part_file(folder, team.rank, team.size, origin)
+    terminal.emit(tables, output, origin)
 
 
 def similar(
@@ -90,7 +96,7 @@ def similar(
         found = recommender.similar_items(items, k, allow=allow or None, deny=deny or None)
     else:
         found = recommender.similar_users(users, k)
-    terminal.emit([found.table], output, [model, *(allow or []), *(deny or [])])
+    terminal.emit([found.table], output, found.origin)
 
 
 def explain(
@@ -110,4 +116,4 @@ def explain(
     reasons = gcvqae.load(model).explain(item, user=user, history=liked or None, k=k)
     if not len(reasons):
         terminal.say("No item of the history raises this item's score.")
-    terminal.emit([reasons.table], output, [model])
+    terminal.emit([reasons.table], output, reasons.origin)

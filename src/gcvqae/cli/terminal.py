@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from gcvqae.errors import GcvqaeError
-from gcvqae.io.files import FilePath, check_output, is_meant_as_model
+from gcvqae.io.files import Origin
 from gcvqae.io.results import write_csv, write_tables
 from gcvqae.io.text import printable
 from gcvqae.io.text import say as say
@@ -38,28 +37,10 @@ def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" =
     return log
 
 
-def check_model_output(output: Path, source: str) -> None:
-    check_output(output, [source])
-    if output.is_file() and output.stat().st_size and not is_meant_as_model(output):
-        raise GcvqaeError(f"{output} exists and is not a model, so it is left as it is. Give another name.")
-
-
-def part_file(folder: Path | None, rank: int, ranks: int) -> Path:
-    """Where one of several ranks writes its share. Parts that another number of ranks left there are removed."""
-    if folder is None or folder.suffix.lower() not in ("", ".parquet") or folder.is_file():
-        raise GcvqaeError("Several ranks write a folder of Parquet parts. Name it with -o, such as -o lists.parquet.")
-    folder.mkdir(exist_ok=True)
-    ending = f"-of-{ranks:05}.parquet"
-    for old in folder.glob("part-?????-of-?????.parquet"):
-        if not old.name.endswith(ending):
-            old.unlink(missing_ok=True)
-    return folder / f"part-{rank:05}{ending}"
-
-
 def save(model: "Recommender", output: Path, histories: bool) -> None:
-    model.save(output, histories=histories)
+    path = model.save(output, histories=histories)
     holds = "It holds every user's id and history; `gcvqae export` can write a copy without them, for sharing."
-    say(f"Saved {output} ({output.stat().st_size / 1e6:,.1f} MB). {holds if histories else 'It holds no histories.'}")
+    say(f"Saved {path} ({path.stat().st_size / 1e6:,.1f} MB). {holds if histories else 'It holds no histories.'}")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -94,10 +75,10 @@ def print_validation(model: "Recommender") -> None:
     say(*model.report.notes)
 
 
-def emit(tables: Iterable[pa.Table], output: Path | None, inputs: Iterable[FilePath]) -> None:
+def emit(tables: Iterable[pa.Table], output: Path | None, origin: Origin) -> None:
     """A file by its extension, a table for a terminal, or CSV."""
     if output is not None:
-        return write_tables(tables, output, inputs)
+        return write_tables(tables, output, origin)
     tables = iter(tables)
     first = next(tables)
     if sys.stdout.isatty():

@@ -64,17 +64,26 @@ def train(
     from gcvqae.training.checkpoints import discard
 
     leads, folder = Team.of_torchrun().leads, output.with_name(f"{output.name}.checkpoints")
-    if leads:
-        terminal.check_model_output(output, log)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
+    events = _read_for(output, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
     settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
-    trained = gcvqae.train(
-        terminal.read_log(log, reading, quiet=not leads), options, **settings, progress=True, checkpoints=folder,
-        distributed=True,
-    )  # fmt: skip
+    trained = gcvqae.train(events, options, **settings, progress=True, checkpoints=folder, distributed=True)
     if leads:
         _finish(trained, output, histories)
         discard(folder)
+
+
+def _read_for(output: Path, log: str, reading: dict[str, Any], old: Any = None) -> Any:
+    """Read a log, and refuse now an output that the model could not be saved to."""
+    from gcvqae.cli import terminal
+    from gcvqae.io.files import NOWHERE
+    from gcvqae.io.model_file import check_model_output
+
+    origin = old.origin if old else NOWHERE
+    check_model_output(output, origin.including(Path(log)))
+    events = terminal.read_log(log, reading, old)
+    check_model_output(output, origin.including(events))
+    return events
 
 
 def _finish(trained: Any, output: Path, histories: bool) -> None:
@@ -100,17 +109,16 @@ def update(
     """Add new events, users and items to a saved model. The output may replace it."""
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.io.files import check_output
+    from gcvqae.io.locks import locked
 
-    terminal.check_model_output(output, log)
-    old = gcvqae.load(model, device)
-    new = gcvqae.update(old, terminal.read_log(log, reading, old), seed=seed, device=device, threads=threads)
-    added = (
-        len(new.log.users) - len(old.log.users),
-        len(new.log.items) - len(old.log.items),
-        len(new.log) - len(old.log),
-    )
-    terminal.say("Added {:,} users, {:,} items and {:,} pairs of the two.".format(*added))
-    terminal.save(new, output, histories=True)
+    check_output(output)
+    with locked(output):  # from before loading, so that a second update starts from this one's result
+        old = gcvqae.load(model, device)
+        new = gcvqae.update(old, _read_for(output, log, reading, old), seed=seed, device=device, threads=threads)
+        terminal.save(new, output, histories=True)
+    users, items = len(new.log.users) - len(old.log.users), len(new.log.items) - len(old.log.items)
+    terminal.say(f"Added {users:,} users, {items:,} items and {len(new.log) - len(old.log):,} pairs of the two.")
 
 
 @with_read_options
@@ -134,11 +142,9 @@ def tune(
     import shlex
 
     import gcvqae
-    from gcvqae.cli import terminal
     from gcvqae.cli.read_options import as_flags
 
-    terminal.check_model_output(output, log)
-    events = terminal.read_log(log, reading)
+    events = _read_for(output, log, reading)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
     budget = {"trials": trials, "minutes": minutes, "study": study or output.with_name(f"{output.name}.study")}
     settings = {"split": split or "users", "seed": seed, "device": device, "threads": threads, "progress": True}

@@ -15,7 +15,7 @@ from gcvqae.data.matrix import entry_rows
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.significance import LEVEL, holm, interval, paired_p_value
-from gcvqae.io.files import FilePath, replacing
+from gcvqae.io.files import NOWHERE, FilePath, Origin, make_folder, replacing
 from gcvqae.io.results import Result, trec_ids, write_tables
 from gcvqae.kernels.top_k import NO_ITEM
 from gcvqae.training.report import TrainingReport
@@ -115,12 +115,12 @@ class Comparison:
     def write(self, path: FilePath) -> None:
         """As JSON, or as a table by its extension."""
         if Path(path).suffix.lower() != ".json":
-            return write_tables([pa.Table.from_pylist(self.rows())], path, self.log.account.files)
+            return write_tables([pa.Table.from_pylist(self.rows())], path, self._origin)
         self._write_text(path, json.dumps(self.to_dict(), indent=1))
 
     def write_runs(self, folder: FilePath) -> None:
         """MODEL.trec for each model, and the targets as qrels.txt."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        make_folder(folder, self._origin)
         users, items, targets = self.log.users.text.take(self.holdout.users), self.log.items.text, self.holdout.targets
         for name, outcome in self.outcomes.items():
             rows, places = (outcome.lists != NO_ITEM).nonzero()
@@ -129,7 +129,7 @@ class Comparison:
                 "item_id": items.take(outcome.lists[rows, places]),
                 "rank": places + 1,
             }
-            write_tables([pa.table(lists)], Path(folder, f"{name}.trec"), self.log.account.files)
+            write_tables([pa.table(lists)], Path(folder, f"{name}.trec"), self._origin)
         pairs = zip(trec_ids(users.take(entry_rows(targets))), trec_ids(items.take(targets.indices)), strict=True)
         self._write_text(Path(folder, "qrels.txt"), "".join(f"{user} 0 {item} 1\n" for user, item in pairs))
 
@@ -139,6 +139,10 @@ class Comparison:
 
         self._write_text(path, render(self))
 
+    @property
+    def _origin(self) -> Origin:
+        return NOWHERE.including(self.log)
+
     def _write_text(self, path: FilePath, text: str) -> None:
-        with replacing(path, self.log.account.files) as scratch:
+        with replacing(path, self._origin) as scratch:
             scratch.write_text(text, encoding="utf-8")

@@ -14,7 +14,7 @@ from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
 from gcvqae.experiments.splitting import split_log
 from gcvqae.fitting import fit, read_likes, running, train, validated
-from gcvqae.io.files import FilePath, check_output
+from gcvqae.io.files import NOWHERE, FilePath, check_output
 from gcvqae.models import DEFAULT, options_for
 from gcvqae.models.base import Options
 from gcvqae.recommender import Recommender
@@ -94,7 +94,7 @@ def _open_study(optuna: Any, path: FilePath | None, log: Log, setting: str, seed
         digest.update(part.tobytes())
     storage = None
     if path is not None:
-        check_output(path, log.account.files)
+        check_output(path, NOWHERE.including(log))
         if Path(path).exists():
             with Path(path).open("rb") as file:
                 if file.read(10) not in (b"", b'{"op_code"'):

@@ -1,21 +1,77 @@
-"""Writing files without ever leaving half of one, or losing an input."""
+"""Writing files without leaving half of one, losing an input, or showing it to those who could not read it."""
 
+import errno
 import os
-import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import reduce
-from operator import and_
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError
+from gcvqae.io.locks import companion, locked
+from gcvqae.support.access import Readers, SourceFile, are_among, drop_access_list, readers_of
 
 FilePath = str | os.PathLike[str]
-SCRATCH_PATTERN = ".*.part"
 
 
-def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
+@dataclass(frozen=True)
+class Origin:
+    """Where data came from. That decides who may read a file made from it, and which files it may replace."""
+
+    files: tuple[SourceFile, ...] = ()
+    # The rest is for models, and `io.model_file` acts on it.
+    based_on: frozenset[Path] = frozenset()  # model files that this goes on from
+    saved_to: frozenset[Path] = frozenset()
+    checksums: frozenset[str] = frozenset()  # what those files held then
+    interrupted: bool = False  # by Ctrl-C, in this process
+
+    def including(self, *sources: Any) -> "Origin":
+        """With these logs, paths and lists of them too. Anything else, such as ids or a frame, is passed over."""
+        added = tuple(_files_in(sources))
+        if not added:
+            return self
+        files = {(file, file.readers): file for file in self.files + added}
+        return replace(self, files=tuple(files.values()))
+
+    def loaded(self, path: FilePath, checksum: str) -> "Origin":
+        model = Path(path).expanduser()
+        places = {model.absolute(), model.resolve()}  # a link may come to point elsewhere
+        origin = self.including(SourceFile.at(model))
+        return replace(origin, based_on=self.based_on | places, checksums=self.checksums | {checksum})
+
+    def updated(self, log: Log) -> "Origin":
+        return replace(self.including(log), based_on=self.based_on | self.saved_to)
+
+    @property
+    def readers(self) -> Readers:
+        """Those who could read every one of the files."""
+        limits = [file.readers for file in self.files if file.readers is not None]
+        return frozenset.intersection(*limits) if limits else None
+
+
+NOWHERE = Origin()
+
+
+def _files_in(sources: tuple[Any, ...] | list[Any]) -> Iterator[SourceFile]:
+    for source in sources:
+        if isinstance(source, SourceFile):
+            yield source
+        elif isinstance(source, Log):
+            for file in source.account.files:
+                yield file if isinstance(file, SourceFile) else SourceFile.at(Path(file))
+        elif isinstance(source, list | tuple) and not set(map(type, source)) <= {str, int}:  # ids may be many
+            yield from _files_in(source)
+        elif isinstance(source, Path) and source.exists():
+            yield SourceFile.at(source)
+
+
+def check_output(path: FilePath, origin: Origin | list[Path] = NOWHERE) -> None:
     """Refuse a place that cannot be written, before any work is spent on it."""
+    origin = origin if isinstance(origin, Origin) else NOWHERE.including(origin)
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise GcvqaeError(f"Cannot write {path}: it is not a regular file. Give a file name.")
@@ -23,41 +79,104 @@ def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
         raise GcvqaeError(f"Cannot write {path}: there is no folder {target.parent}.")
     if not os.access(target.parent, os.W_OK):
         raise GcvqaeError(f"Cannot write {path}: its folder is read-only.")
-    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
+    if not target.exists():
+        return
+    if any(os.path.exists(file) and target.samefile(file) for file in origin.files):  # noqa: PTH110 (never raises)
         raise GcvqaeError(f"{path} is an input, and writing there would destroy it. Give another name.")
+    readers = readers_of(target)
+    for file in origin.files:
+        # Keeping the file's permissions would leak, and narrowing them would cut off a server without a word.
+        if not are_among(readers, file.readers):
+            raise GcvqaeError(
+                f"{path} is left as it is, because some who can read it cannot read its source {file}. "
+                "Make it as private (chmod go-rwx), delete it, or let the same people read the source."
+            )
 
 
 @contextmanager
-def replacing(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[Path]:
+def replacing(path: FilePath, origin: Origin = NOWHERE) -> Iterator[Path]:
     """A scratch file that takes the place of `path` only once it is whole and on disk."""
-    check_output(path, inputs := list(inputs))
+    check_output(path, origin)
     target = Path(path).expanduser().resolve()
-    scratch = target.with_name(SCRATCH_PATTERN.replace("*", secrets.token_hex(8)))
     try:
-        scratch.touch(mode=target.stat().st_mode if target.exists() else _mode_of(inputs), exist_ok=False)
-        mode = (target if target.exists() else scratch).stat().st_mode
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.chmod(mode)
-        scratch.replace(target)
+        with locked(path), _scratch_folder(target) as folder:
+            scratch = folder / "new"
+            scratch.touch()
+            usual_mode = scratch.stat().st_mode
+            yield scratch
+            with scratch.open("rb+") as file:
+                if target.exists():
+                    check_output(path, origin)  # it may have appeared meanwhile
+                    _copy_access(target, scratch)
+                else:
+                    scratch.chmod(usual_mode)  # the writer may have put a file of its own in its place
+                    _restrict(scratch, origin.readers)
+                os.fsync(file.fileno())
+            scratch.replace(target)
+            _sync_folder(target.parent)
     except OSError as error:
         raise GcvqaeError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def make_folder(path: FilePath, origin: Origin) -> None:
+    """A folder for results. One that exists stays as it is."""
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        _restrict(folder, origin.readers)
+
+
+@contextmanager
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """A private folder, since safetensors and xlsxwriter make temporary files of their own beside what they write."""
+    folder = companion(target, "part")
+    shutil.rmtree(folder, ignore_errors=True)  # we hold the lock, so whoever left this has died
+    if folder.exists():
+        raise GcvqaeError(f"Cannot write {target}: an unfinished save left {folder}, and its owner must delete that.")
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _mode_of(inputs: list[FilePath]) -> int:
-    """A new file holds what its inputs held, so those who could not read them may not read it."""
-    readers = reduce(and_, (Path(source).stat().st_mode for source in inputs if Path(source).is_file()), 0o044)
-    return 0o600 | readers | readers >> 1
+def _restrict(path: Path, allowed: Readers) -> None:
+    """Take away as little as will leave only the allowed readers."""
+    if allowed is None:
+        return
+    path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
+    for kind, number in sorted(allowed):
+        if kind == "group" and not are_among(readers_of(path), allowed):
+            with suppress(OSError):  # we are not in that group
+                os.chown(path, -1, number)
+    if not readers_of(path) or not are_among(readers_of(path), allowed):
+        path.chmod(path.stat().st_mode & ~stat.S_IRWXG)
 
 
-def looks_like_model_file(path: Path) -> bool:
-    """By the way that every safetensors file starts."""
-    with path.open("rb") as file:
-        return file.read(10)[4:] == b'\0\0\0\0{"'
+def _copy_access(old: Path, new: Path) -> None:
+    before, made = old.stat(), new.stat()
+    if made.st_gid != before.st_gid:
+        try:
+            os.chown(new, -1, before.st_gid)
+        except OSError as error:
+            if readers_of(old):  # the group decides who reads it
+                raise OSError(f"you cannot keep its group ({before.st_gid}). Join that, or delete the file") from error
+    drop_access_list(new)  # the folder's default one
+    shutil.copystat(old, new)  # the mode, with any access control list and security label
+    os.utime(new)
+    if made.st_uid != before.st_uid:
+        with suppress(OSError):  # only root may
+            os.chown(new, before.st_uid, -1)
 
 
-def is_meant_as_model(path: Path) -> bool:
-    return path.suffix == ".gcvqae" or (path.is_file() and looks_like_model_file(path))
+def _sync_folder(folder: Path) -> None:
+    """Until this returns, a power cut can undo a rename."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):  # Windows and some network disks have no way
+            raise

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from gcvqae.data.spreadsheet import guard_formulas
 from gcvqae.errors import GcvqaeError, require
-from gcvqae.io.files import FilePath, replacing
+from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 from gcvqae.io.text import printable
 
 _SHOWN_ROWS = 20
@@ -28,8 +28,8 @@ _TREC_SPECIAL = r"[%\pZ\x09-\x0d\x1c-\x1f\x85]"  # in Arrow's syntax, what Pytho
 class Result:
     """A table of results. `result["item_id"]` is a column as a list, and iterating gives rows as dicts."""
 
-    def __init__(self, table: pa.Table, inputs: Sequence[str] = ()) -> None:
-        self.table, self.inputs = table, inputs
+    def __init__(self, table: pa.Table, origin: Origin = NOWHERE) -> None:
+        self.table, self.origin = table, origin
 
     def __len__(self) -> int:
         return len(self.table)
@@ -63,7 +63,7 @@ class Result:
 
     def write(self, path: FilePath) -> None:
         """Write by extension: csv, parquet, jsonl, xlsx or trec."""
-        write_tables([self.table], path, self.inputs)
+        write_tables([self.table], path, self.origin)
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:
@@ -176,8 +176,8 @@ def writer_for(path: FilePath) -> Writer:
     return writer
 
 
-def write_tables(tables: Iterable[pa.Table], path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
+def write_tables(tables: Iterable[pa.Table], path: FilePath, origin: Origin = NOWHERE) -> None:
     """Stream one or more tables of the same columns into a file."""
     writer = writer_for(path)
-    with replacing(path, inputs) as scratch, scratch.open("wb") as file:
+    with replacing(path, origin) as scratch, scratch.open("wb") as file:
         writer(tables, file)

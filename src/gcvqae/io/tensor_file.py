@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +10,17 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.io.files import FilePath, replacing
+from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 
 Arrays = dict[str, np.ndarray]
 Metadata = dict[str, str]
 
 
-def write(path: FilePath, arrays: Arrays, metadata: Metadata, inputs: Iterable[FilePath] = ()) -> str:
+def write(path: FilePath, arrays: Arrays, metadata: Metadata, origin: Origin = NOWHERE) -> str:
     """Returns the checksum."""
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     digest = checksum(metadata, arrays)
-    with replacing(path, inputs) as scratch:
+    with replacing(path, origin) as scratch:
         try:
             safetensors.numpy.save_file(arrays, scratch, metadata | {"checksum": digest})
         except SafetensorError as error:
@@ -33,7 +33,8 @@ def read(path: FilePath, check: Callable[[Metadata], object] = len) -> tuple[Arr
     try:
         # Reading, not mapping: a mapped file that someone overwrites would crash the process.
         with safe_open(Path(path).expanduser(), "numpy", backend="pread") as file:
-            check(metadata := dict(file.metadata() or {}))
+            metadata = dict(file.metadata() or {})
+            check(metadata)
             arrays = {name: file.get_tensor(name).copy() for name in file.offset_keys()}  # onto huge pages
     except GcvqaeError:
         raise

@@ -73,8 +73,8 @@ def export_onnx(recommender: Recommender, path: FilePath) -> Path:
     if sum(weight.nbytes for weight in model.parameters()) > _LARGEST_BYTES:
         raise GcvqaeError("The model's weights exceed the 2 GB that one ONNX file can hold.")
     require("onnxscript", "onnx")
-    inputs = recommender.log.account.files
-    check_output(path, inputs)
+    origin = recommender.origin
+    check_output(path, origin)
     example, free = torch.zeros(2, 3, dtype=torch.int64, device=model.device), torch.export.Dim.DYNAMIC
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -89,7 +89,7 @@ def export_onnx(recommender: Recommender, path: FilePath) -> Path:
             logger.setLevel(level)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    with replacing(ids_path, inputs) as ids_scratch, replacing(path, inputs) as scratch:
+    with replacing(ids_path, origin) as ids_scratch, replacing(path, origin) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
         ids_scratch.write_text(json.dumps(recommender.items, ensure_ascii=False), encoding="utf-8")
     return ids_path

@@ -13,7 +13,7 @@ import torch
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
-from gcvqae.io.files import SCRATCH_PATTERN, FilePath
+from gcvqae.io.files import FilePath
 from gcvqae.kernels.team import Team, Tensors
 
 SECONDS_APART = 5.0
@@ -63,7 +63,7 @@ class Checkpoints:
 
 
 def _remove(folder: Path, but: str | None = None) -> None:
-    for path in (*folder.glob(f"*{_ENDING}"), *folder.glob(SCRATCH_PATTERN)):
+    for path in folder.glob(f"*{_ENDING}"):
         if but is None or not path.name.startswith(but):
             path.unlink()
 

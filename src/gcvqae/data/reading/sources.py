@@ -23,6 +23,7 @@ from gcvqae.data.reading.delimited import open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError
+from gcvqae.support.access import note_reading
 from gcvqae.support.memory import require_memory
 
 _LEAST_BYTES_PER_ROW = 30
@@ -106,6 +107,8 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _open_file(path: Path, options: ReadOptions, one_column: bool) -> Table:
+    file = Path("/dev/stdin").resolve() if str(path) == "-" else path  # with `< log.csv`, that is the log
+    files = (note_reading(file),) if str(path) != "-" or os.path.isfile(file) else ()  # noqa: PTH113 (never raises)
     with _explained(path):
         table = _open_by_kind(path, options, one_column)
 
@@ -113,7 +116,7 @@ def _open_file(path: Path, options: ReadOptions, one_column: bool) -> Table:
         with _explained(path):
             return table.load(places)
 
-    return replace(table, load=load, files=() if str(path) == "-" else (str(path.absolute()),))
+    return replace(table, load=load, files=files)
 
 
 def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> Table:
