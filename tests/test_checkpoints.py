@@ -89,11 +89,11 @@ def test_the_regressions_resume_between_their_rounds(train, monkeypatch):
 def test_a_checkpoint_of_another_job_or_a_damaged_one_is_not_used(change, train, tmp_path):
     train(planted_log(), "wmf", killed_after=2, epochs=3)
     if change == "damage":
-        (path,) = (tmp_path / "saved").iterdir()
+        (path,) = (tmp_path / "saved").rglob("*.resume")
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
     options = options_for("wmf", {"l2": 0.5} if change == "options" else {})
     assert train(planted_log(seed=int(change == "log")), options, epochs=3, seed=int(change == "seed"))[1] == [1, 2, 3]
-    assert len(list((tmp_path / "saved").iterdir())) == 1
+    assert len(list((tmp_path / "saved").iterdir())) == (1 if change == "damage" else 2)
 
 
 def test_the_command_resumes_after_kill_9_and_after_a_full_disk(tmp_path):
@@ -101,7 +101,7 @@ def test_the_command_resumes_after_kill_9_and_after_a_full_disk(tmp_path):
     command = [sys.executable, "-c", EAGER, "train", log, "-o", output, "--model", "gcvqae", "--epochs", "60"]
     command, folder = [*command, "--device", "cpu"], tmp_path / "m.gcvqae.checkpoints"
     with subprocess.Popen(command) as process:
-        while process.poll() is None and not list(folder.glob("*.resume")):
+        while process.poll() is None and not list(folder.glob("*/*.resume")):
             time.sleep(0.005)
         process.kill()
     assert not output.exists()

@@ -154,7 +154,7 @@ def train(
             run.checkpoints = Checkpoints(checkpoints, _job_name(log.liked, options, epochs, run), run.team)
         trained, report = fit(options, recent_likes(log, clock := clock_of(log)), run, epochs)
     report.min_rating, report.clock = log.account.min_rating, clock
-    return Recommender(trained, log, report, origin=Origin(interrupted=report.interrupted))
+    return Recommender(trained, log, report, origin=Origin(job=run.checkpoints.job, interrupted=report.interrupted))
 
 
 def update(

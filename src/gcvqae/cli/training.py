@@ -70,7 +70,9 @@ def train(
     trained = gcvqae.train(events, options, **settings, progress=True, checkpoints=folder, distributed=True)
     if leads:
         _finish(trained, output, histories)
-        discard(folder)
+        discard(folder.expanduser(), trained.origin.job)
+        if folder.expanduser().is_dir():
+            terminal.say(f"{folder} holds what other runs left. Delete it if they will not be resumed.")
 
 
 def _read_for(output: Path, log: str, reading: dict[str, Any], old: Any = None) -> Any:

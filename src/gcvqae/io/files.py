@@ -27,6 +27,7 @@ class Origin:
     based_on: frozenset[Path] = frozenset()  # model files that this goes on from
     saved_to: frozenset[Path] = frozenset()
     checksums: frozenset[str] = frozenset()  # what those files held then
+    job: str = ""  # the training run, which names its checkpoints
     interrupted: bool = False  # by Ctrl-C, in this process
 
     def including(self, *sources: Any) -> "Origin":
