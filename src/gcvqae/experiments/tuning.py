@@ -4,17 +4,18 @@ import hashlib
 import math
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
+from gcvqae import __version__
 from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
 from gcvqae.experiments.splitting import split_log
+from gcvqae.experiments.study_file import study_storage
 from gcvqae.fitting import fit, read_likes, running, train, validated
-from gcvqae.io.files import NOWHERE, FilePath, check_output
+from gcvqae.io.files import NOWHERE, FilePath
 from gcvqae.models import DEFAULT, options_for
 from gcvqae.models.base import Options
 from gcvqae.recommender import Recommender
@@ -68,38 +69,32 @@ def tune(
     if holdout is None:
         raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
     wanted = 1 if not space else trials or (DEFAULT_TRIALS if minutes is None else math.inf)
-    deadline, verbosity = (
-        time.monotonic() + (math.inf if minutes is None else 60 * minutes),
-        optuna.logging.get_verbosity(),
-    )
+    deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
+    # The options alone do not say which were set: one that is set to its default is not searched.
+    problem = f"{__version__} {fixed!r} {space} {split} {seed}"
+    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with running(seed, **settings) as run:
-            search = _open_study(optuna, study, log, f"{fixed!r} {split} {seed}", seed)
-            _search(
-                optuna, search, fixed, space, holdout, split, run, wanted, deadline, settings.get("progress", False)
-            )
+        with running(seed, **settings) as run, study_storage(study, NOWHERE.including(log)) as storage:
+            search = _open_study(optuna, storage, log, problem, seed)
+            progress = settings.get("progress", False)
+            _search(optuna, search, fixed, space, holdout, split, run, wanted, deadline, progress)
+            best = search.best_trial.user_attrs["options"]
     finally:
         optuna.logging.set_verbosity(verbosity)
-    best = search.best_trial.user_attrs["options"]
     tuned = train(log, fixed.replace(**best), seed=seed, **settings)
     tuned.report.tuned = fixed.model_dump(exclude_unset=True) | best
     return tuned
 
 
-def _open_study(optuna: Any, path: FilePath | None, log: Log, setting: str, seed: int) -> Any:
+def _open_study(optuna: Any, storage: Any, log: Log, problem: str, seed: int) -> Any:
     """A study is named after its data and fixed options, so that trials of another problem are never mixed in."""
-    digest = hashlib.sha256(setting.encode())
-    for part in (log.liked.indptr, log.liked.indices, log.liked.data if log.times is None else log.times):
-        digest.update(part.tobytes())
-    storage = None
-    if path is not None:
-        check_output(path, NOWHERE.including(log))
-        if Path(path).exists():
-            with Path(path).open("rb") as file:
-                if file.read(10) not in (b"", b'{"op_code"'):
-                    raise GcvqaeError(f"{path} exists and is not a study. Give another name.")
-        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
+    digest = hashlib.sha256(problem.encode())
+    for matrix in (log.liked, log.seen):
+        digest.update(matrix.indptr.tobytes())
+        digest.update(matrix.indices.tobytes())
+    if log.times is not None:
+        digest.update(log.times.tobytes())
     pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=4)
     study = optuna.create_study(
         storage=storage, study_name=digest.hexdigest(), direction="maximize", pruner=pruner, load_if_exists=True
@@ -116,9 +111,17 @@ def _suggest(trial: Any, name: str, search: Search) -> Any:
 
 
 def _search(
-    optuna: Any, study: Any, fixed: Options, space: dict[str, Search], holdout: Holdout, split: str, run: Run,
-    wanted: float, deadline: float, progress: bool,
-) -> None:  # fmt: skip
+    optuna: Any,
+    study: Any,
+    fixed: Options,
+    space: dict[str, Search],
+    holdout: Holdout,
+    split: str,
+    run: Run,
+    wanted: float,
+    deadline: float,
+    progress: bool,
+) -> None:
     states = optuna.trial.TrialState
     while True:
         ended = len(study.get_trials(False, [states.COMPLETE, states.PRUNED]))
