@@ -1,6 +1,7 @@
 """How kernels are compiled, and where they apply."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -9,15 +10,17 @@ from llvmlite import ir
 from numba.core import cgutils
 from torch import Tensor
 
+from gcvqae.kernels.cache import KernelCache
+
 # Reordering lets sums use vector instructions. Infinities and NaN keep their meaning.
 _SETTINGS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(cache=True, **_SETTINGS)(function)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(**_SETTINGS)(function)
+    compiled: Any = numba.njit(**_SETTINGS)(function)
+    with suppress(RuntimeError):  # no writable cache folder
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def compiled_for(tensor: Tensor) -> bool:
