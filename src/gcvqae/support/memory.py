@@ -1,21 +1,34 @@
 """Refusing a job that cannot fit, before it starts."""
 
-from pathlib import Path
+import sys
 
 import psutil
 
 from gcvqae.errors import GcvqaeError
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from gcvqae.support import cgroups
 
 
 def free_bytes() -> int:
-    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    used = psutil.Process().memory_info().rss
-    return int(min([psutil.virtual_memory().available, *(int(text) - used for text in texts if text.isdecimal())]))
+    """The least that the machine, a container, systemd, Slurm or `ulimit` leaves to this process."""
+    rooms = [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        memory = process.memory_info()
+        for kind, used in ((psutil.RLIMIT_AS, memory.vms), (psutil.RLIMIT_DATA, memory.data)):
+            limit, _ = process.rlimit(kind)
+            if limit != psutil.RLIM_INFINITY:
+                rooms.append(limit - used)
+        rooms += cgroups.room_under_limits()
+    return max(0, int(min(rooms)))
 
 
 def require_memory(needed: float, job: str, advice: str, free: int | None = None) -> None:
-    """`free` is given for a GPU."""
-    if needed > (free := free_bytes() if free is None else free):
-        raise GcvqaeError(f"{job} needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {advice}")
+    """`free` is given for a GPU, or for a job that has begun."""
+    if free is None:
+        free = free_bytes()
+    if needed > free:
+        raise GcvqaeError(f"{job} needs about {_size(needed)}, and {_size(free)} is free. {advice}")
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
