@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from gcvqae.data.reading.bounds import LONGEST_LINE, within_memory
 from gcvqae.data.reading.digits import integer_columns, packed
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import delimiter_for, ends_inside_quotes, split_rows, standard_text
@@ -41,7 +42,7 @@ def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool =
         with open_text() as text:
             deque(islice(text, shape.first_line), maxlen=0)
             parts = _in_parallel(partial(parse, shape, places), _blocks(text, shape.separator))
-            return join_parts(parts, len(places))
+            return join_parts(within_memory(parts), len(places))
 
     has_header = shape.header is not None
     return Table(
@@ -57,11 +58,12 @@ def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool =
 def _blocks(text: TextIO, separator: str) -> Iterator[str]:
     """Runs of whole rows."""
     while block := text.read(BLOCK_SIZE) + text.readline():
-        rest = []
+        rest, size = [], 0
         if ends_inside_quotes(block, separator):
             for line in islice(text, 10_000):
                 rest.append(line)
-                if line.count('"') % 2:
+                size += len(line)
+                if line.count('"') % 2 or size > LONGEST_LINE:
                     break
         yield block + "".join(rest)
 

@@ -3,6 +3,7 @@
 import io
 import re
 import sqlite3
+import zipfile
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.csv
 
+from gcvqae.data.reading.bounds import within_memory
 from gcvqae.data.reading.delimited import BLOCK_SIZE, OpenText, open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.shape import names_ids
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError, require
+from gcvqae.support.memory import require_memory
 
 _NOT_A_RECORD = r"^\s*($|#|//|```)"
 
@@ -57,8 +60,12 @@ def _choose_table(tables: dict[str, Table], options: ReadOptions, kind: str) -> 
 
 def open_workbook(content: Path | bytes, options: ReadOptions, one_column: bool) -> Table:
     fastexcel = require("fastexcel", "excel")
+    packed = content.read_bytes() if isinstance(content, Path) else content
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(packed)) as archive:  # an old .xls is no zip file
+        unpacked = sum(member.file_size for member in archive.infolist())
+        require_memory(2 * unpacked, "Unpacking the workbook", "Save the sheet as CSV.")
     try:
-        book = fastexcel.read_excel(content.read_bytes() if isinstance(content, Path) else content)
+        book = fastexcel.read_excel(packed)
         sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
         tables = {sheet.name: _open_sheet(sheet.to_arrow(), options, one_column) for sheet in sheets if sheet.height}
     except fastexcel.FastExcelError as error:
@@ -85,7 +92,8 @@ def open_sqlite(content: Path | bytes, options: ReadOptions) -> Table:
         with connect() as database:
             rows = database.execute(f"SELECT {', '.join(_quoted(names[p]) for p in places)} FROM {_quoted(table)}")
             batches = iter(lambda: rows.fetchmany(100_000), [])
-            return join_parts((list(map(column_of, zip(*batch, strict=True))) for batch in batches), len(places))
+            parts = (list(map(column_of, zip(*batch, strict=True))) for batch in batches)
+            return join_parts(within_memory(parts), len(places))
 
     tables = {}
     with connect() as database:
@@ -114,7 +122,8 @@ def open_json_lines(open_text: OpenText) -> Table:
 
     with open_text() as text:
         blocks = iter(lambda: text.readlines(BLOCK_SIZE), [])
-        lines = pa.table({"line": pa.chunked_array([pa.array(block, pa.string()) for block in blocks])})
+        parts = within_memory([pa.array(block, pa.string())] for block in blocks)
+        lines = pa.table({"line": pa.chunked_array([column for (column,) in parts])})
 
     def query(select: str, parameters: list[str]) -> pa.Table:
         settings: dict = {"autoinstall_known_extensions": False, "enable_external_access": False}

@@ -3,7 +3,6 @@
 import codecs
 import csv
 import glob
-import gzip
 import io
 import os
 import sqlite3
@@ -18,15 +17,13 @@ from typing import IO, Any, TextIO
 
 import pyarrow as pa
 
-from gcvqae.data.reading import formats
+from gcvqae.data.reading import bounds, formats
 from gcvqae.data.reading.delimited import open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.table import Table, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError
 from gcvqae.support.access import note_reading
-from gcvqae.support.memory import require_memory
 
-_LEAST_BYTES_PER_ROW = 30
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, sqlite3.Error, pa.ArrowException)
 
 
@@ -49,8 +46,7 @@ def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> T
         return _open_frame(source)
     files = [file for path in paths for file in _expand(os.fspath(path))]
     tables = [_open_file(file, options, one_column) for file in files]
-    rows = sum(table.rough_rows for table in tables)
-    require_memory(_LEAST_BYTES_PER_ROW * rows, f"Reading some {rows:,} rows", "Read a part of the log.")
+    bounds.require_room_for(sum(table.rough_rows for table in tables))
     return _stack(tables)
 
 
@@ -120,8 +116,7 @@ def _open_file(path: Path, options: ReadOptions, one_column: bool) -> Table:
 
 
 def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> Table:
-    # A pipe can be read only once.
-    content = sys.stdin.buffer.read() if str(path) == "-" else path if path.is_file() else path.read_bytes()
+    content = _content(path)
     with _open_bytes(content) as stream:
         start = stream.read(16)
     if start.startswith(b"PAR1"):
@@ -138,7 +133,20 @@ def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> Table:
     is_json = formats.looks_like_json(head)
     table = formats.open_json_lines(open_text) if is_json else open_delimited(open_text, options, one_column)
     size = content.stat().st_size if isinstance(content, Path) else len(content)
-    return replace(table, rough_rows=size * head.count("\n") // 4096)
+    if not start.startswith(bounds.GZIP_MARK):
+        return replace(table, rough_rows=size * head.count("\n") // 4096)
+    with _open_bytes(content) as stream:
+        return replace(table, rough_rows=bounds.rough_gzip_lines(stream, size))
+
+
+def _content(path: Path) -> Path | bytes:
+    """A pipe can be read only once, so its bytes are held."""
+    if str(path) == "-":
+        return bounds.read_pipe(sys.stdin.buffer)
+    if path.is_file():
+        return path
+    with path.open("rb") as pipe:
+        return bounds.read_pipe(pipe)
 
 
 def _open_bytes(content: Path | bytes) -> IO[bytes]:
@@ -149,8 +157,8 @@ def _open_bytes(content: Path | bytes) -> IO[bytes]:
 def _open_text(content: Path | bytes, encoding: str | None) -> Iterator[TextIO]:
     stream: Any
     with _open_bytes(content) as stream:
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=stream)
+        if stream.peek(2).startswith(bounds.GZIP_MARK):
+            stream = io.BufferedReader(bounds.Unpacked(stream), 1 << 16)
         marks = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8[:2]: "utf-8-sig"}
         yield io.TextIOWrapper(stream, marks.get(stream.peek(2)[:2], encoding or "utf-8"), newline="")
 
@@ -163,7 +171,8 @@ def _stack(tables: list[Table]) -> Table:
 
     def load_part(table: Table, places: list[int]) -> list[pa.ChunkedArray]:
         wanted = [first.names[place] for place in places]
-        if missing := [name for name in wanted if name not in table.names]:
+        missing = [name for name in wanted if name not in table.names]
+        if missing:
             raise GcvqaeError(
                 f"{''.join(table.files) or '-'} lacks the column {shown(missing)}, which the first file has."
             )
@@ -171,7 +180,7 @@ def _stack(tables: list[Table]) -> Table:
 
     return replace(
         first,
-        load=lambda places: join_parts((load_part(table, places) for table in tables), len(places)),
+        load=lambda places: join_parts(bounds.within_memory(load_part(table, places) for table in tables), len(places)),
         lines_skipped=sum(table.lines_skipped for table in tables),
         files=tuple(file for table in tables for file in table.files),
     )
