@@ -91,8 +91,8 @@ def test_a_small_gzip_file_that_unpacks_without_end(little_memory, tmp_path, fir
 
 
 def test_a_gzip_file_that_fits_is_read(little_memory, tmp_path):
-    (tmp_path / "log.gz").write_bytes(gzip.compress(HEADER + b"1,2\n" * 200_000))
-    assert len(gcvqae.read(tmp_path / "log.gz")) == 200_001
+    (tmp_path / "log.gz").write_bytes(gzip.compress(HEADER + b"1,2\n" * 150_000))
+    assert len(gcvqae.read(tmp_path / "log.gz")) == 150_001
 
 
 def test_a_pipe_is_not_read_to_its_end(little_memory, monkeypatch):

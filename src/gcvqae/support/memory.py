@@ -23,12 +23,12 @@ def free_bytes() -> int:
 
 
 def require_memory(needed: float, job: str, advice: str, free: int | None = None) -> None:
-    """`free` is given for a GPU, or for a job that has begun."""
+    """`free` is given for a GPU."""
     if free is None:
         free = free_bytes()
     if needed > free:
-        raise GcvqaeError(f"{job} needs about {_size(needed)}, and {_size(free)} is free. {advice}")
+        raise GcvqaeError(f"{job} needs about {in_units(needed)}, and {in_units(free)} is free. {advice}")
 
 
-def _size(count: float) -> str:
+def in_units(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -12,6 +12,7 @@ from gcvqae.support import memory
 LONGEST_LINE = 1 << 24
 GZIP_MARK = b"\x1f\x8b"
 _LEAST_BYTES_PER_ROW = 30
+_WORK_BYTES_PER_ROW = 20  # reading peaks at about this, plus twice the loaded columns
 _ADVICE = "Read a part of the log."
 
 Columns = TypeVar("Columns", bound=list[Any])
@@ -27,8 +28,10 @@ def within_memory(parts: Iterable[Columns]) -> Iterator[Columns]:
     for columns in parts:
         rows += len(columns[0]) if columns else 0
         size += sum(column.nbytes for column in columns)
-        needed = max(_LEAST_BYTES_PER_ROW * rows, 2 * size)
-        memory.require_memory(needed, f"Reading just the first {rows:,} rows", _ADVICE, free)
+        if _WORK_BYTES_PER_ROW * rows + 2 * size > free:
+            raise GcvqaeError(
+                f"Reading just the first {rows:,} rows needs all of the {memory.in_units(free)} that is free. {_ADVICE}"
+            )
         yield columns
 
 
@@ -36,7 +39,8 @@ def read_pipe(pipe: IO[bytes]) -> bytes:
     free, held = memory.free_bytes(), io.BytesIO()
     for block in iter(lambda: pipe.read(1 << 20), b""):
         held.write(block)
-        memory.require_memory(2 * held.tell(), "Holding what has come through the pipe", "Give a file instead.", free)
+        if 2 * held.tell() > free:
+            raise GcvqaeError(f"More comes through the pipe than {memory.in_units(free)} can hold. Give a file.")
     return held.getvalue()
 
 
