@@ -9,7 +9,7 @@ import numpy as np
 
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.significance import interval
-from gcvqae.experiments import paper
+from gcvqae.experiments.paper import plan as paper
 from gcvqae.experiments.paper.plan import METRICS, OURS, Job
 from gcvqae.experiments.plots import bars, lines
 
