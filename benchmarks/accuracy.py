@@ -5,7 +5,7 @@ import pyarrow as pa
 from harness import Split, header, row, run_peer, timed
 
 import gcvqae
-from gcvqae.experiments.splitting import split_log
+from gcvqae.evaluation.splits import split_log
 from gcvqae.fitting import fit
 from gcvqae.models import Hybrid
 from gcvqae.recommender import Recommender
@@ -92,7 +92,10 @@ def update(split: Split) -> None:
     log = split.train
     late = np.random.default_rng(0).random(len(log)) < 0.05
     old, new = (
-        {"user_id": log.users.values.take(log.user_codes[rows]), "item_id": log.items.values.take(log.item_codes[rows])}
+        {
+            "user_id": log.users.values.take(log.user_indices[rows]),
+            "item_id": log.items.values.take(log.item_indices[rows]),
+        }
         for rows in (~late, late)
     )
     for name in ("hybrid", "gcvqae"):

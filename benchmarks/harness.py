@@ -20,7 +20,7 @@ import gcvqae
 from gcvqae.data.matrix import row_lengths, take_rows
 from gcvqae.data.merging import under_items
 from gcvqae.evaluation.metrics import find_hits, user_metrics
-from gcvqae.experiments.splitting import split_log
+from gcvqae.evaluation.splits import split_log
 from gcvqae.io.results import write_tables
 
 HERE = Path(__file__).parent

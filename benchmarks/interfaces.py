@@ -71,7 +71,7 @@ def interfaces(split: Split) -> None:
             None,
         ),
         "Export user codes": (
-            model.user_codes,
+            model.user_indices,
             ["export", path, "--what", "user-codes", "-o", WORK / "codes.parquet"],
             None,
         ),

@@ -46,7 +46,7 @@ def measure(reader: str, path: Path) -> tuple[float, float, tuple[int, int, int]
     import pandas as pd
 
     if reader == "gcvqae":
-        from gcvqae.data.reading import read
+        from gcvqae import read
 
         start = time.perf_counter()
         log = read(path)

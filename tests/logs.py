@@ -1,10 +1,12 @@
 """Small synthetic logs with a known answer, and what else the tests share."""
 
+import importlib
+import pkgutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 import gcvqae
 
@@ -51,5 +53,18 @@ def assert_same_lists(first, second):
 
 
 def assert_same_weights(first, second):
-    weights = [recommender.model.state_dict() for recommender in (first, second)]
-    torch.testing.assert_close(*weights, rtol=0, atol=0, check_device=False)
+    np.testing.assert_equal(first.saved.weights, second.saved.weights)
+
+
+def with_weights(model, weights):
+    """The same model with other arrays. It takes up any constant that a test has patched."""
+    return gcvqae.Recommender(replace(model.saved, weights=dict(weights)))
+
+
+def use_plain_expressions(monkeypatch):
+    """Tensors take the paths that they would on a GPU."""
+    for found in pkgutil.walk_packages(gcvqae.__path__, "gcvqae."):
+        if found.name.split(".")[1] in ("kernels", "models", "scoring", "training"):
+            module = importlib.import_module(found.name)
+            if "compiled_for" in vars(module):
+                monkeypatch.setattr(module, "compiled_for", lambda array: isinstance(array, np.ndarray))

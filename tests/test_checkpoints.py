@@ -13,7 +13,7 @@ import gcvqae
 from gcvqae.kernels.regression import Regressions
 from gcvqae.models import options_for, registry
 from gcvqae.training import checkpoints
-from gcvqae.training.run import Observer
+from gcvqae.training.progress import Observer
 
 EAGER = (
     "from gcvqae.training import checkpoints as c; c.SECONDS_APART = c._WORK_PER_WRITE = 0;"
@@ -69,7 +69,7 @@ def test_a_validated_run_that_is_killed_again_and_again(shop, train):
 
 
 def test_the_regressions_resume_between_their_rounds(train, monkeypatch):
-    monkeypatch.setattr("gcvqae.training.columns._LIKES_PER_ROUND", 500)
+    monkeypatch.setattr("gcvqae.models.linear.columns._LIKES_PER_ROUND", 500)
     whole, solve, solved = gcvqae.train(planted_log(), "sparse-ease", epochs=1, device="cpu"), Regressions.solve, []
 
     def counting(self, items):

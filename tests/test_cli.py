@@ -233,3 +233,28 @@ def test_ctrl_c_saves_the_model_so_far(tmp_path):
 def test_a_missing_extra_names_its_install_command(run, monkeypatch, line, module):
     monkeypatch.setitem(sys.modules, module, None)
     assert "pip install" in run(line, fails=True)
+
+
+@pytest.mark.parametrize("day", ["", "user_id,item_id\n", "user_id,item_id\n,c0-1\n"])
+def test_an_update_with_nothing_new_says_so_and_succeeds(run, trained, tmp_path, day):
+    (tmp_path / "day.csv").write_text(day)
+    before = (tmp_path / "m.gcvqae").stat().st_mtime_ns
+    for output in ("m.gcvqae", "next.gcvqae"):
+        run(f"update m.gcvqae day.csv -o {output}")
+        assert "Nothing was new" in run.last.err and gcvqae.load(output).checksum == trained.checksum
+    assert (tmp_path / "m.gcvqae").stat().st_mtime_ns == before
+
+
+def test_a_filter_that_matches_nothing_gets_one_line(run, trained, tmp_path):
+    (tmp_path / "deny.txt").write_text("C2-1\n")
+    run("recommend m.gcvqae --user u1 --deny deny.txt")
+    assert run.last.err == "Warning: None of the items in one deny list is known to the model.\n"
+
+
+def test_update_reads_as_train_did_and_says_so(run, tmp_path):
+    (tmp_path / "shop.csv").write_text("invoice,customer,sku,event\ni1,ana,rug,purchase\ni2,bob,mug,view\n")
+    (tmp_path / "day.csv").write_text("invoice,customer,sku,event\ni3,cy,rug,purchase\ni4,cy,pot,view\n")
+    run("train shop.csv -o m.gcvqae --model popular --user-column invoice --where event=purchase")
+    run("update m.gcvqae day.csv -o m.gcvqae")
+    assert "user = invoice" in run.last.err and "Only rows where event=purchase" in run.last.err
+    assert (gcvqae.load("m.gcvqae").users, gcvqae.load("m.gcvqae").items) == (["i1", "i3"], ["rug"])

@@ -39,22 +39,6 @@ def test_survives_save_and_load(model, tmp_path):
         assert list(loaded.recommend(**query)) == list(model.recommend(**query))
 
 
-def test_a_file_for_sharing_holds_no_user(model, tmp_path):
-    path = tmp_path / "shared.gcvqae"
-    if model.options.name == "cmn":
-        with pytest.raises(gcvqae.GcvqaeError, match="record who liked what"):
-            model.save(path, histories=False)
-        return
-    before = list(model.recommend(USERS))
-    model.save(path, histories=False)
-    shared = gcvqae.load(path)
-    assert b"u238u239" not in path.read_bytes() and shared.users == [] and len(shared.log) == 0
-    assert_same_lists(shared.recommend(history=["c1-1", "c1-2"]), model.recommend(history=["c1-1", "c1-2"]))
-    assert list(model.recommend(USERS)) == before
-    with pytest.raises(gcvqae.GcvqaeError, match="without histories"):
-        shared.recommend("u1")
-
-
 def test_a_reordered_or_filtered_log_gives_the_same_scores(model):
     pairs = [pair for pair in planted_pairs() if pair[0] in USERS]
     whole = model.recommend(history=table(pairs))

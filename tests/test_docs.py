@@ -19,6 +19,7 @@ import pytest
 from logs import LOOPBACK
 
 from gcvqae.cli import main
+from gcvqae.models import registry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -62,6 +63,7 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
     if "gcvqae demo -o" not in (text := page.read_text()):
         shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gcvqae.models.options._by_name", registry())  # a copy, since a page adds a model
     with socket.create_server(("127.0.0.1", 0)) as free:
         names, printed, port = {}, "", str(free.getsockname()[1])
     for kind, code in BLOCK.findall(text):

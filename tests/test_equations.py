@@ -8,12 +8,13 @@ from sklearn.linear_model import ElasticNet
 from torch.nn.functional import binary_cross_entropy_with_logits, leaky_relu, normalize
 from torch.testing import assert_close
 
-from gcvqae.kernels.sparse import SparseRows
+import gcvqae
+from gcvqae.data.histories import Histories
+from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models import options_for
-from gcvqae.models.pairwise import PairSampler
-from gcvqae.nn.negatives import NegativeSampler
-from gcvqae.nn.step import Step
-from gcvqae.training.run import Run
+from gcvqae.models.baselines.pairwise import PairSampler
+from gcvqae.training.negatives import NegativeSampler
+from gcvqae.training.step import Step
 
 
 @pytest.fixture(autouse=True)
@@ -25,14 +26,16 @@ def without_gradients():
 def fitted(name, shape=(40, 14), epochs=2, **options):
     x = (np.random.default_rng(0).random(shape) < 0.3).astype(np.float32)
     x[np.arange(max(shape)) % shape[0], np.arange(max(shape)) % shape[1]] = 1
-    matrix, run = csr_array(x), Run(device=torch.device("cpu"))
-    model = options_for(name, options).create(matrix, run)
-    model.fit(matrix, run, epochs)
-    return model, x.astype(float), SparseRows.of(matrix)
+    scorer = gcvqae.train(csr_array(x), options_for(name, options), epochs=epochs, device="cpu").scorer.model
+    return getattr(scorer, "network", scorer), x.astype(float), TensorRows.on("cpu", csr_array(x))
 
 
-def weights_of(model):
-    return model.score(SparseRows.ones_at(torch.arange(model.n_items)[:, None], model.n_items)).numpy()
+def scores_of(scorer, x):
+    return scorer.score(scorer.inputs(Histories.of_items([np.flatnonzero(row) for row in x], scorer.n_items)))
+
+
+def weights_of(scorer):
+    return scores_of(scorer, np.eye(scorer.n_items))
 
 
 def regularised_gram(x, l2=2, p=0.4, b=0.3):
@@ -55,7 +58,7 @@ def test_sparse_ease_keeps_the_nearest_neighbours():
     model, x, _ = fitted("sparse-ease", neighbours=4)
     gram, _ = regularised_gram(x)
     closeness = gram / np.sqrt(gram.diagonal())[:, None] * (1 - np.eye(14))
-    for item, kept in enumerate(model.weights.rows.to_scipy().toarray().T != 0):
+    for item, kept in enumerate(model.matrix.to_scipy().toarray().T != 0):
         assert kept.sum() == 4 and closeness[kept, item].min() > 0.98 * closeness[~kept, item].max()
 
 
@@ -67,15 +70,15 @@ def test_slim_is_a_non_negative_elastic_net():
 
 
 def test_wmf_users_and_items_solve_their_ridge_problems():
-    model, x, histories = fitted("wmf", epochs=200, factors=4, unobserved_weight=0.2, l2=0.03)
+    model, x, _ = fitted("wmf", epochs=200, factors=4, unobserved_weight=0.2, l2=0.03)
 
     def solve(likes, others):
         shared = 0.2 * others.T @ others + 0.03 * (likes.sum() + 0.2 * len(others)) * np.eye(4)
         return np.linalg.solve(others.T @ np.diag(likes) @ others + shared, others.T @ likes)
 
-    items = model.items.weight.numpy()
+    items = model.table
     users = np.array([solve(row, items) for row in x])
-    np.testing.assert_allclose(model.score(histories), users @ items.T, atol=1e-4)
+    np.testing.assert_allclose(scores_of(model, x), users @ items.T, atol=1e-4)
     np.testing.assert_allclose(items, [solve(column, users) for column in x.T], atol=5e-3)
 
 

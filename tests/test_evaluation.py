@@ -11,8 +11,7 @@ from scipy.sparse import csr_array
 
 import gcvqae
 from gcvqae.evaluation.significance import holm, interval, paired_p_value
-from gcvqae.evaluation.splits import hide_part, validation_split
-from gcvqae.experiments.splitting import split_log
+from gcvqae.evaluation.splits import hidden_part, split_log, validation_split
 
 TREC_NAMES = {"ndcg": "ndcg_cut", "recall": "recall", "precision": "P", "map": "map_cut", "hit_rate": "success"}
 
@@ -49,22 +48,22 @@ def test_a_target_of_strangers_is_refused():
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=8), st.integers(0, 99))
-def test_hiding_loses_nothing_and_turns_do_not_overlap(lengths, seed):
+def test_a_fifth_is_hidden_and_turns_do_not_overlap(lengths, seed):
     full = (np.arange(30) < np.array(lengths)[:, None]).astype(np.float32)
-    turns = [[part.toarray() for part in hide_part(csr_array(full), seed, turn)] for turn in range(5)]
-    for shown, hidden in turns:
-        assert (shown + hidden == full).all()
+    turns = [hidden_part(csr_array(full), seed, turn).toarray() for turn in range(5)]
+    for hidden in turns:
+        assert (hidden <= full).all()
         assert hidden.sum(1).tolist() == [max(length // 5, int(length > 1)) for length in lengths]
-    assert sum(hidden for _, hidden in turns)[np.array(lengths) >= 5].max(initial=0) <= 1
+    assert sum(turns)[np.array(lengths) >= 5].max(initial=0) <= 1
 
 
 @pytest.mark.parametrize("split", ["users", "interactions", "validation"])
 def test_no_target_is_in_training_or_in_a_history(split):
     log = planted_log()
-    holdout = validation_split(log.liked, 0) if split == "validation" else split_log(log, split, 0)
-    trained = holdout.train[holdout.users]
-    assert holdout.targets.multiply(trained).nnz == holdout.targets.multiply(holdout.queries.histories).nnz == 0
-    assert (holdout.targets + holdout.queries.histories != log.liked[holdout.users]).nnz == 0
+    holdout = validation_split(log, 0) if split == "validation" else split_log(log, split, 0)
+    trained, shown = holdout.train.seen[holdout.users], holdout.queries.histories.seen.to_scipy()
+    assert holdout.wanted.multiply(trained).nnz == holdout.wanted.multiply(shown).nnz == 0
+    assert (holdout.wanted + shown != log.liked[holdout.users]).nnz == 0
     assert (trained.nnz > 0) == (split == "interactions")
 
 
@@ -75,15 +74,12 @@ def test_a_split_by_time_has_no_future_in_training():
     for pair, time in zip(pairs, times, strict=True):
         first[pair] = min(time, first.get(pair, time))
     holdout, users, items = split_log(log, "time", 0), log.users.values.to_pylist(), log.items.values.to_pylist()
-    trained = [first[users[user], items[item]] for user, item in zip(*holdout.train.nonzero(), strict=True)]
+    trained = [first[users[user], items[item]] for user, item in zip(*holdout.train.seen.nonzero(), strict=True)]
     targets = [
-        first[users[holdout.users[row]], items[item]] for row, item in zip(*holdout.targets.nonzero(), strict=True)
+        first[users[holdout.users[row]], items[item]] for row, item in zip(*holdout.wanted.nonzero(), strict=True)
     ]
     assert max(trained) < min(targets) and len(trained) + len(targets) == len(first)
-    # Later repeats of a pair must not make it look recent either.
-    past = [(pair, time) for pair, time in zip(pairs, times, strict=True) if time < min(targets)]
-    alone = gcvqae.train(table([pair for pair, _ in past], timestamp=[time for _, time in past]), "popular")
-    np.testing.assert_allclose(holdout.train.data, alone._directory.stored.data)
+    assert holdout.train.times.max() < min(targets) and holdout.queries.histories.times.max() < min(targets)
     with pytest.raises(gcvqae.GcvqaeError, match="needs times"):
         split_log(planted_log(), "time", 0)
 

@@ -76,8 +76,8 @@ def test_tuning_prunes_and_keeps_to_its_minutes(shop, capsys):
 
 
 def test_the_papers_split_keeps_three_kinds_of_user_apart():
-    validation, test = paper_split(planted_log().liked)
-    groups = set(validation.train.nonzero()[0]), set(validation.users), set(test.users)
+    validation, test = paper_split(planted_log())
+    groups = set(validation.train.seen.nonzero()[0]), set(validation.users), set(test.users)
     assert list(map(len, groups)) == [192, 24, 24] and len(set.union(*groups)) == 240
 
 

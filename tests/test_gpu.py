@@ -1,10 +1,8 @@
 """The paths that a GPU takes. With a GPU, the contract suite runs on it too, since it is the default device."""
 
-import sys
-
 import pytest
 import torch
-from logs import assert_same_lists, planted_log
+from logs import assert_same_lists, planted_log, planted_pairs, table, use_plain_expressions
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gcvqae
@@ -18,20 +16,57 @@ STEPPING = [name for name in registry() if name not in ("hybrid", "popular", "ea
 @pytest.fixture
 def plain(monkeypatch):
     """bfloat16 products, and the plain expressions that a GPU runs in place of the kernels."""
-    registry()
-    for module in [module for key, module in sys.modules.items() if key.startswith("gcvqae.")]:
-        if "compiled_for" in vars(module):
-            monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
-        if "training_dtype" in vars(module):
-            monkeypatch.setattr(module, "training_dtype", lambda device: torch.bfloat16)
+    use_plain_expressions(monkeypatch)
+    monkeypatch.setattr("gcvqae.kernels.softmax.training_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr(Run, "scoring_device", property(lambda run: run.device))
 
 
 def later_steps(name, device):
     """An epoch whose set-up and first step are done."""
-    matrix, run = planted_log(400).liked, Run(device=torch.device(device))
-    steps = options_for(name, {"batch_size": 128}).create(matrix, run).learner(matrix, run).epoch()
+    log, run = planted_log(400), Run(device=torch.device(device))
+    trainer = options_for(name, {"batch_size": 128}).resolved(log.liked).build_trainer(run)
+    steps = trainer.initialised(log).learner(log.liked, run).epoch()
     next(steps)
     return steps
+
+
+def answers(model):
+    users, items = ["u0", "u1", "nobody"], model.items
+    return [
+        model.recommend(users, k=100),
+        model.recommend(users, include_seen=True, allow=items[::2], deny={"u1": items[:30]}),
+        model.recommend(users, history=items[:2], allow={"u0": items[:9]}, variety=0.5),
+        model.similar_items(items[:2]),
+        model.similar_users("u0", k=3),
+        model.explain(items[:3], user="u0"),
+    ]
+
+
+@pytest.mark.parametrize("name", [*registry(), "ease by users"])
+def test_scoring_on_tensors_gives_numpys_lists(name, monkeypatch):
+    """As strictly as a GPU would: NumPy may not read a tensor, and one made with no device is on another."""
+    pairs = [*planted_pairs(20 if name == "ease by users" else 100), ("u2", "flop")]
+    ratings, times = [5] * (len(pairs) - 1) + [1], [1.6e9 + 1e4 * (place * 37 % 101) for place in range(len(pairs))]
+    items = {"item_id": ["c0-0", "unsold"], "title": ["A", "B"]}
+    log = gcvqae.read(table(pairs, rating=ratings, timestamp=times), items=items)
+    small = {"hidden": 16, "latent": 10, "width": 8, "pretraining_epochs": 1, "candidates": 55}
+    options = registry()[name.split()[0]]
+    model = gcvqae.train(
+        log, options(**{key: small[key] for key in small if key in options.model_fields}), epochs=2, device="cpu"
+    )
+    expected = answers(model)
+
+    use_plain_expressions(monkeypatch)
+    monkeypatch.setattr(torch.Tensor, "__array__", lambda *_, **__: pytest.fail("NumPy read a tensor"))
+    with torch.device("meta"):
+        found = answers(gcvqae.Recommender(model.saved, torch.device("cpu")))
+    for first, second in zip(found, expected, strict=True):
+        column = "score" if "score" in first.table.column_names else "contribution"
+        if column == "contribution":  # one that is all but zero may come or go
+            first, second = ([value for value in result[column] if value > 0.01] for result in (first, second))
+            assert first == pytest.approx(second, abs=2e-3)
+        else:
+            assert first["score"] == pytest.approx(second["score"], abs=2e-3)
 
 
 @pytest.mark.parametrize("name", ["hybrid", "gcvqae-paper", "wmf"])
@@ -78,7 +113,8 @@ def test_a_step_never_waits_for_the_gpu(name):
 
 @needs_gpu
 @pytest.mark.parametrize("name", registry())
-def test_trained_on_a_gpu_and_loaded_on_a_cpu(name, tmp_path):
+def test_trained_on_a_gpu_and_loaded_on_either(name, tmp_path):
     model, users = gcvqae.train(planted_log(), name, epochs=5, device="cuda"), [f"u{user}" for user in range(12)]
     model.save(tmp_path / "m.gcvqae")
-    assert_same_lists(gcvqae.load(tmp_path / "m.gcvqae", "cpu").recommend(users), model.recommend(users))
+    for device in ("cpu", "cuda"):
+        assert_same_lists(gcvqae.load(tmp_path / "m.gcvqae", device).recommend(users), model.recommend(users))

@@ -3,27 +3,46 @@
 import numpy as np
 import pytest
 import torch
+from logs import use_plain_expressions
 from scipy.sparse import csr_array, random_array
 from torch.testing import assert_close
 
-from gcvqae.kernels import dense as dense_kernels
-from gcvqae.kernels import graph, nearest, products, ridge, row_updates, softmax, sparse, top_k
+from gcvqae.kernels import buffers, graph, nearest, products, ridge, row_updates, softmax, top_k
+from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.nn.layers import Table
-from gcvqae.nn.step import Step
+from gcvqae.kernels.tensor_rows import TensorRows
+from gcvqae.kernels.twister import Twister
+from gcvqae.training.layers import Embedding
+from gcvqae.training.step import Step
 
 
 @pytest.fixture(autouse=True, params=["compiled", "plain"])
 def path(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "plain":
-        for module in (dense_kernels, graph, nearest, products, ridge, row_updates, sparse, top_k):
-            monkeypatch.setattr(module, "compiled_for", lambda tensor: False)
+        use_plain_expressions(monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def scoring(path):
+    """Puts tensors and rows in the form that scoring has them in: NumPy on a CPU, and tensors elsewhere."""
+
+    def convert(value):
+        if path == "plain":
+            return value
+        return SparseRows(*value.arrays, value.width) if isinstance(value, TensorRows) else value.numpy()
+
+    return convert
+
+
+def assert_near(found, expected, tolerance=1e-4):
+    assert_close(torch.as_tensor(found), expected, atol=tolerance, rtol=tolerance)
 
 
 def rows_and_dense(n_rows, width, density=0.1, seed=0):
     matrix = random_array((n_rows, width), density=density, format="csr", dtype=np.float32, rng=seed)
-    return SparseRows.of(matrix), torch.from_numpy(matrix.toarray())
+    return TensorRows.on("cpu", matrix), torch.from_numpy(matrix.toarray())
 
 
 def dense(rows):
@@ -50,7 +69,7 @@ def test_sparse_products(n_rows):
 
 def test_table_gradients():
     (rows, full), (cells, cells_full) = rows_and_dense(9, 40), rows_and_dense(9, 40, seed=1)
-    table, step, picks = Table(40, 6), Step(torch.Generator()), torch.tensor([5, 5, 39])
+    table, step, picks = Embedding(40, 6), Step(torch.Generator()), torch.tensor([5, 5, 39])
     table.reset(step.random)
     values, weight = rows.values.requires_grad_(), table.weight.detach().clone().requires_grad_()
     full.requires_grad_()
@@ -59,7 +78,7 @@ def test_table_gradients():
     (table.dots(pooled, cells, step).sin().sum() + table.gather(picks, step).square().sum()).backward()
     (((full @ weight).tanh() @ weight.T)[cells_full > 0].sin().sum() + weight[picks].square().sum()).backward()
 
-    assert_close(row_updates.dense_gradient(table.weight, step.pieces[table]), weight.grad)
+    assert_close(row_updates.dense_gradient(table.weight, step.gradient_terms[table]), weight.grad)
     assert_close(values.grad, full.grad[full > 0])
 
 
@@ -73,7 +92,7 @@ def test_adagrad_moves_only_touched_rows(on_sphere):
     expected_squares = squares + gradient.square().mean(1)
     expected = table - 0.3 * gradient / expected_squares[:, None].sqrt()
 
-    row_updates.adagrad_step(table, squares, [row_updates.Piece(pattern, sources)], 0.3, on_sphere)
+    row_updates.adagrad_step(table, squares, [row_updates.GradientTerm(pattern, sources)], 0.3, on_sphere)
     assert_close(table, torch.nn.functional.normalize(expected) if on_sphere else expected)
     assert_close(squares, expected_squares)
 
@@ -105,7 +124,7 @@ def test_log_partition_and_its_gradients(monkeypatch, dtype, tolerance):
 
 @pytest.mark.parametrize("width", [1, 7, 300, 5000])
 @pytest.mark.parametrize("k", [1, 10, 400])
-def test_top_k_with_ties_and_excluded_entries(width, k):
+def test_top_k_with_ties_and_excluded_entries(width, k, scoring):
     scores = torch.randn(7, width)
     scores[1] = scores[1].round()
     scores[2] = 0
@@ -113,7 +132,9 @@ def test_top_k_with_ties_and_excluded_entries(width, k):
     scores[4] = -torch.inf
     scores[5, ::256] += 9
     scores[6, torch.arange(width) % 256 < 5] += 9
-    for row, found in zip(scores.tolist(), top_k.top_k(scores, k).tolist(), strict=True):
+    columns, best = top_k.top_k(scoring(scores), k)
+    for row, found, its_scores in zip(scores.tolist(), columns.tolist(), best.tolist(), strict=True):
+        assert its_scores == [-np.inf if column == top_k.NO_ITEM else row[column] for column in found]
         expected = sorted((column for column in range(width) if row[column] > -np.inf), key=lambda c: -row[c])[:k]
         assert found == expected + [top_k.NO_ITEM] * (min(k, width) - len(expected))
 
@@ -135,32 +156,49 @@ def test_adam_from_pieces_is_pytorchs_adam():
     reference = torch.optim.Adam([expected], 0.1)
     for seed in range(4):
         (pattern, full), sources = rows_and_dense(8, 50, seed=seed), torch.randn(8, 7)
-        row_updates.adam_step(table, means, squares, count, [row_updates.Piece(pattern, sources)], 0.1)
+        row_updates.adam_step(table, means, squares, count, [row_updates.GradientTerm(pattern, sources)], 0.1)
         expected.grad = full.T @ sources
         reference.step()
     assert_close(table, expected.detach())
 
 
 @pytest.mark.parametrize("n_queries", [1, 3, 40])
-def test_all_dots(n_queries):
+def test_dots_with_all_rows_and_with_some(n_queries, scoring):
     queries, table, bias = torch.randn(n_queries, 300), torch.randn(30_000, 300), torch.randn(30_000)
-    assert_close(dense_kernels.all_dots(queries, table, bias), queries @ table.T + bias, atol=2e-4, rtol=1e-4)
+    wanted, expected = torch.randint(30_000, (n_queries, 9)), queries @ table.T
+    assert_near(all_dots(*map(scoring, (queries, table, bias))), expected + bias, 2e-4)
+    assert_near(dots_at(*map(scoring, (queries, table, wanted))), expected.gather(1, wanted), 2e-4)
 
 
-def test_scratch_memory_is_reused_only_once_it_is_free():
-    first = dense_kernels.scratch((1000, 1000), torch.device("cpu")).fill_(1)
-    view = first[5].numpy()
+def test_top_k_of_some_items_breaks_ties_by_item():
+    items, scores = np.array([[7, 3, -1, 5, 2, 4]]), np.array([[1, 1, 9, 2, -np.inf, 8]], np.float32)
+    excluded = SparseRows.of_ones(np.array([0, 1]), np.array([4], np.int32), 8)
+    found, best = top_k.top_k_items(items, scores, excluded, 4)
+    assert (found.tolist(), best.tolist()) == ([[5, 3, 7, -1]], [[2, 1, 1, -np.inf]])
+
+
+@pytest.mark.parametrize("device", [None, torch.device("cpu")])
+def test_scratch_memory_is_reused_only_once_it_is_free(device):
+    first = buffers.scratch((1000, 1000), device)
+    first[:] = 1
+    view = np.asarray(first[5]) if device is None else first[5].numpy()
     del first
-    dense_kernels.scratch((1000, 1000), torch.device("cpu")).fill_(2)
+    buffers.scratch((1000, 1000), device)[:] = 2
     assert (view == 1).all()
 
 
-def test_products_of_two_sparse_matrices():
+def test_products_that_touch_few_cells(scoring):
     (left, left_full), (right, right_full) = rows_and_dense(9, 40), rows_and_dense(40, 30, seed=1)
-    assert_close(products.dense_product(left, right), left_full @ right_full)
-    wanted, terms = torch.rand(9, 30).argsort(1)[:, :12], left_full[:, :, None] * right_full
-    expected = torch.stack([moment.sum(1).gather(1, wanted) for moment in ((terms > 0).float(), terms, terms**2)], -1)
-    assert_close(products.term_moments(left, right, wanted), expected)
+    left, right, product = scoring(left), scoring(right), left_full @ right_full
+    wanted, terms = torch.rand(9, 30).argsort(1)[:, :12].contiguous(), left_full[:, :, None] * right_full
+    assert_near(products.dense_product(left, right), product)
+    assert_near(products.product_at(left, scoring(right_full), scoring(wanted)), product.gather(1, wanted))
+    moments = products.term_moments(left, right, scoring(wanted))
+    for found, powers in zip(moments, ((terms > 0).float(), terms, terms**2), strict=True):
+        assert_near(found, powers.sum(1).gather(1, wanted))
+    cells, cells_full = rows_and_dense(9, 30, seed=2)
+    in_numpy = (SparseRows(*rows.arrays, rows.width) for rows in (left, right, cells))
+    assert_near(products.product_entries(*in_numpy), product[cells_full > 0])
 
 
 @pytest.mark.parametrize("count", [5, 60])
@@ -168,11 +206,19 @@ def test_largest_cells_of_a_product(count):
     (left, left_full), (right, right_full) = rows_and_dense(9, 40), rows_and_dense(40, 40, seed=1)
     taken, product = torch.randint(40, (9, 3)), left_full @ right_full
     product = product.masked_fill(left_full > 0, 0).scatter(1, taken, 0)
-    for cells, columns, bound in zip(product, *products.largest_cells(left, right, taken, count), strict=True):
+    found = map(torch.from_numpy, products.largest_cells(left, right, taken.numpy(), count))
+    for cells, columns, bound in zip(product, *found, strict=True):
         columns = columns[columns != top_k.NO_ITEM]
         assert len(columns.unique()) == len(columns) == min(count, int(cells.count_nonzero()))
         assert_close(bound, cells.index_fill(0, columns, 0).max())
         assert (cells[columns] * 1.04 >= bound).all()
+
+
+@pytest.mark.parametrize("count", [64, 100])
+def test_the_twister_draws_what_pytorch_does(count):
+    ours, theirs = Twister(0), torch.Generator().manual_seed(0)
+    assert_near(ours.normal(count).astype(np.float32), torch.randn(count, generator=theirs))
+    assert ours.sample(np.arange(50), 20).tolist() == torch.randperm(50, generator=theirs)[:20].tolist()
 
 
 def test_conjugate_gradients_reach_the_ridge_solution():
@@ -193,7 +239,7 @@ def test_graph_products_and_their_gradients():
     _, half = rows_and_dense(20, 20)
     adjacency, vectors = half + half.T, torch.randn(20, 3, requires_grad=True)
     rows, columns = torch.randint(20, (6, 4)), torch.randint(20, (6, 5))
-    found = graph.block_dots(graph.spread(SparseRows.of(csr_array(adjacency.numpy())), vectors), rows, columns)
+    found = graph.block_dots(graph.spread(TensorRows.on("cpu", csr_array(adjacency.numpy())), vectors), rows, columns)
     expected = (adjacency @ vectors)[rows] @ (adjacency @ vectors)[columns].mT
     assert_close(found, expected)
     assert_close(

@@ -53,8 +53,8 @@ def test_foreign_files_are_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    rewrite(path, lambda metadata, arrays: metadata.update(format_version="2"))
-    with pytest.raises(gcvqae.GcvqaeError, match=r"format version 2.*Upgrade"):
+    rewrite(path, lambda metadata, arrays: metadata.update(format_version="3"))
+    with pytest.raises(gcvqae.GcvqaeError, match=r"format version 3.*Upgrade"):
         gcvqae.load(path)
 
 
@@ -63,7 +63,7 @@ def test_a_newer_format_asks_for_an_upgrade(path):
     [
         lambda metadata, arrays: arrays["weights/weights.columns"].fill(10**9),
         lambda metadata, arrays: arrays["weights/weights.starts"].__setitem__(3, 10**12),
-        lambda metadata, arrays: arrays["histories/items"].fill(-5),
+        lambda metadata, arrays: arrays["events/item_indices"].fill(-5),
         lambda metadata, arrays: arrays["items/offsets"].__setitem__(2, 10**9),
         lambda metadata, arrays: arrays["users/bytes"].fill(255),
         lambda metadata, arrays: arrays.pop("weights/item_counts"),
@@ -74,16 +74,18 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         lambda metadata, arrays: arrays["weights/weights.values"].fill(np.nan),
         lambda metadata, arrays: arrays["weights/item_counts"].fill(-1),
         lambda metadata, arrays: arrays["items/bytes"].fill(65),
-        lambda metadata, arrays: arrays["histories/items"].fill(0),
-        lambda metadata, arrays: arrays.update({"histories/times": np.full(480, 1e30)}),
-        lambda metadata, arrays: metadata.update(report='{"clock": [2, 1]}'),
+        lambda metadata, arrays: arrays["events/starts"].__setitem__(3, 10**12),
+        lambda metadata, arrays: arrays.update({"events/kinds": np.ones(480, np.int16)}),
+        lambda metadata, arrays: arrays.update({"attributes": np.ones(480, np.uint8)}),
+        lambda metadata, arrays: arrays.update({"events/times": np.full(480, 1e30)}),
+        lambda metadata, arrays: metadata.update(reading='{"where": 3}'),
         lambda metadata, arrays: metadata.update(model="slim", options="{}"),
     ],
 )
 def test_a_crafted_file_is_refused(path, change):
     rewrite(path, change)
     with pytest.raises(gcvqae.GcvqaeError, match="does not hold a usable model"):
-        gcvqae.load(path)
+        gcvqae.load(path).recommend("u1")
 
 
 def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):

@@ -6,13 +6,14 @@ from logs import planted_log
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 from torch.testing import assert_close
 
-from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models import options_for
-from gcvqae.nn.copula import copula_noise
-from gcvqae.nn.negatives import NegativeSampler
-from gcvqae.nn.quantiser import Quantiser
-from gcvqae.nn.step import Step
+from gcvqae.models.gcvqae.codebook import quantised
+from gcvqae.models.gcvqae.copula import copula_noise
+from gcvqae.scoring.weights import Weights
+from gcvqae.training.negatives import NegativeSampler
 from gcvqae.training.run import Run
+from gcvqae.training.step import Step
 
 
 def new_step(epochs_done=0):
@@ -20,8 +21,17 @@ def new_step(epochs_done=0):
 
 
 def build(name, **options):
-    matrix = planted_log(20).liked
-    return options_for(name, options).create(matrix, Run(device=torch.device("cpu"))), SparseRows.of(matrix)
+    log = planted_log(20)
+    trainer = options_for(name, options).resolved(log.liked).build_trainer(Run(device=torch.device("cpu")))
+    return trainer.initialised(log), TensorRows.on("cpu", log.liked)
+
+
+def scorer_of(network):
+    return network.options.build_scorer(Weights(network.arrays()))
+
+
+def scores_of(network):
+    return torch.from_numpy(scorer_of(network).score(planted_log(20).histories.liked))
 
 
 def test_the_fast_copula_matches_cholesky_and_cdf():
@@ -40,10 +50,9 @@ def test_the_fast_copula_matches_cholesky_and_cdf():
 
 
 def test_each_group_becomes_its_nearest_code():
-    quantiser, latent = Quantiser(16, 5), torch.randn(7, 20, generator=new_step().random)
-    quantiser.reset(torch.Generator().manual_seed(1))
-    nearest = [min(quantiser.codebook, key=lambda code: (code - group).norm()) for group in latent.view(-1, 5)]
-    assert_close(quantiser(latent), torch.cat(nearest).view(7, 20))
+    latent, codebook = (torch.randn(shape, generator=new_step().random) for shape in ((7, 20), (16, 5)))
+    nearest = [min(codebook, key=lambda code: (code - group).norm()) for group in latent.view(-1, 5)]
+    assert_close(quantised(latent, codebook), torch.cat(nearest).view(7, 20))
 
 
 ENCODER, DECODER = {"inference", "mean", "log_variance", "correlation"}, {"decoder", "output", "output_bias"}
@@ -56,7 +65,7 @@ def test_what_each_term_of_equation_9_moves(term, moved):
     (model, histories), step = build("gcvqae-paper"), new_step()
     model.loss_terms(histories, step)[term].sum().backward()
     assert {name.split(".")[0] for name, w in model.named_parameters() if w.grad is not None and w.grad.any()} == moved
-    assert bool(step.pieces[model.correlation.table]) == ("correlation" in moved)
+    assert bool(step.gradient_terms[model.correlation.table]) == ("correlation" in moved)
 
 
 def literal_encoder(model, histories):
@@ -76,7 +85,7 @@ def test_equation_9_written_out(monkeypatch):
     assert_close(terms["likelihood"], -(x * logits.log_softmax(1)).sum(1))
     assert_close(terms["codebook"], 0.4 * (z - e).square().sum(1))
     assert_close(terms["commitment"], 0.2 * (z - e).square().sum(1))
-    assert_close(model.score(histories), logits)
+    assert_close(scores_of(model), logits)
 
 
 @pytest.mark.parametrize("name", ["mult-vae", "gc-vae"])
@@ -96,16 +105,15 @@ def test_the_kl_term_is_that_of_the_full_gaussian(name):
 
 def test_the_tuned_model_really_uses_its_copula_and_quantiser():
     (model, histories), step = build("gcvqae"), new_step()
-    model.settle()
     model.loss(histories, 2, NegativeSampler(model.item_counts, 20, 0.5, step.random), step).backward()
     assert model.correlation.weight.grad.any()
-    from_codes = model.quantiser.codebook[model.codes(histories)].flatten(1)
+    from_codes = model.quantiser.codebook[scorer_of(model).codes(planted_log(20).histories)].flatten(1)
     logits = torch.nn.functional.normalize(from_codes) @ model.items.weight.T / model.options.temperature
-    assert_close(model.score(histories), logits + model.options.popularity * model.item_counts.clamp(min=1).log())
+    assert_close(scores_of(model), logits + model.options.popularity * model.item_counts.clamp(min=1).log())
 
 
 def test_sampled_negatives_are_unbiased_and_own_items_are_marked():
-    log, step = SparseRows.of(planted_log(80).liked), new_step()
+    log, step = TensorRows.on("cpu", planted_log(80).liked), new_step()
     counts, group = torch.bincount(log.columns).float() ** 3, log.take(torch.arange(0, 40, 4))
     sampler, totals = NegativeSampler(counts, 40, 0.4, step.random), torch.zeros(2, 60)
     for _ in range(2000):

@@ -11,7 +11,6 @@ from commands import run as run
 from logs import planted_log, table
 
 import gcvqae
-from gcvqae.kernels.team import Team
 
 TRAIN = "train log.csv --model popular -o "
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it gives files to other users and groups")
@@ -61,7 +60,7 @@ def test_studies_comparisons_and_parts(run, monkeypatch):
     private("log.csv")
     assert run("tune log.csv --model popular -o m.gcvqae") == 0
     assert run("compare log.csv --models popular -o results.json --runs runs") == 0
-    monkeypatch.setattr(Team, "of_torchrun", lambda: Team(0, 2))
+    monkeypatch.setattr("gcvqae.support.devices.torchrun_place", lambda: (0, 2))
     assert run("recommend m.gcvqae --all-users -o parts") == 0
     modes = {str(path): mode(path) for path in Path().rglob("*")}
     assert len(modes) == 9 and not any(found & 0o077 for found in modes.values()), modes

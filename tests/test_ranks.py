@@ -10,11 +10,11 @@ from logs import LOOPBACK, assert_same_weights, planted_pairs, write_csv
 from scipy.sparse import save_npz
 
 import gcvqae
-from gcvqae.evaluation.splits import split_users
+from gcvqae.evaluation.splits import learnable_holdout, shuffled_users, without_users
 
 SCRIPT = """
 import os, gcvqae
-from gcvqae.training import checkpoints, run
+from gcvqae.training import checkpoints, progress
 from scipy.sparse import load_npz
 
 rank, log = os.environ["RANK"], gcvqae.read(load_npz("train.npz"))
@@ -28,7 +28,7 @@ def die(self, epochs_done):
 
 
 checkpoints.SECONDS_APART = checkpoints._WORK_PER_WRITE = 0
-for run.Observer.advance in (die, lambda self, epochs_done: print("at", int(epochs_done))):
+for progress.Observer.advance in (die, lambda self, epochs_done: print("at", int(epochs_done))):
     try:
         gcvqae.train(log, "gcvqae", epochs=30, distributed=True, checkpoints=rank).save(f"resumed-{rank}.gcvqae")
     except InterruptedError:
@@ -55,8 +55,10 @@ def torchrun(folder, *words):
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     """The folder that the ranks saved their models in, what they printed, and users that they never saw."""
-    folder, holdout = tmp_path_factory.mktemp("ranks"), split_users(gcvqae.sample_shop(6000).liked, 4000, seed=0)
-    save_npz(folder / "train.npz", holdout.train)
+    folder, log = tmp_path_factory.mktemp("ranks"), gcvqae.sample_shop(6000)
+    users = shuffled_users(log.liked, seed=0)[:4000]
+    holdout = learnable_holdout(log, users, without_users(log, users), seed=0)
+    save_npz(folder / "train.npz", holdout.train.liked)
     (folder / "script.py").write_text(SCRIPT)
     return folder, torchrun(folder, "script.py").stdout, holdout
 
@@ -66,13 +68,13 @@ def test_ranks_end_with_the_same_network_and_score_as_one_process_does(shared):
     first, second = (gcvqae.load(folder / f"network-{rank}.gcvqae") for rank in range(2))
     assert_same_weights(first, second)
     assert first.report.epochs[0]["bytes_sent"] > 0
-    alone = gcvqae.train(holdout.train, "gcvqae", epochs=30)
-    together, single = (holdout.evaluate(model.model)["ndcg@100"] for model in (first, alone))
+    alone = gcvqae.train(holdout.train.liked, "gcvqae", epochs=30)
+    together, single = (holdout.evaluate(model.scorer)["ndcg@100"] for model in (first, alone))
     assert together == pytest.approx(single, rel=0.01)
 
 
 def test_shared_columns_are_those_of_one_process(shared):
-    alone = gcvqae.train(shared[2].train, "sparse-ease", epochs=1, device="cpu")
+    alone = gcvqae.train(shared[2].train.liked, "sparse-ease", epochs=1, device="cpu")
     assert_same_weights(gcvqae.load(shared[0] / "linear-1.gcvqae"), alone)
 
 

@@ -16,9 +16,8 @@ from commands import run as run
 from logs import assert_same_weights, planted_log, table, write_csv
 
 import gcvqae
-from gcvqae.kernels.team import Team
 from gcvqae.training import checkpoints
-from gcvqae.training.run import Observer
+from gcvqae.training.progress import Observer
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def ctrl_c(monkeypatch):
             if len(ran) == after:
                 raise KeyboardInterrupt
 
-        monkeypatch.setattr("gcvqae.training.progress.ProgressBar", Observer)
+        monkeypatch.setattr("gcvqae.training.run.ProgressBar", Observer)
         monkeypatch.setattr(Observer, "record", record)
         return ran
 
@@ -213,7 +212,7 @@ def test_other_programs_parts_are_not_removed(run, path, monkeypatch):
     theirs = Path("lists/part-00000-of-00003.parquet")
     theirs.parent.mkdir()
     pyarrow.parquet.write_table(pa.table({"sales": [1]}), theirs)
-    monkeypatch.setattr(Team, "of_torchrun", lambda: Team(0, 2))
+    monkeypatch.setattr("gcvqae.support.devices.torchrun_place", lambda: (0, 2))
     assert "left as it is" in str(run("recommend m.gcvqae --all-users -o lists")) and theirs.exists()
 
 

@@ -3,36 +3,64 @@
 import numpy as np
 import pytest
 import torch
-from logs import lists_by_user, planted_log, planted_pairs, table, write_csv
+from logs import lists_by_user, planted_log, planted_pairs, table, with_weights, write_csv
+from scipy.sparse import csr_array
 
 import gcvqae
 from gcvqae.evaluation.splits import validation_split
-from gcvqae.fitting import fit
-from gcvqae.kernels import threads
+from gcvqae.fitting import fit, trainer_for
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
-from gcvqae.support import memory
-from gcvqae.training.loop import train_epochs
-from gcvqae.training.run import Observer, Run
+from gcvqae.models.hybrid import trainer as hybrid_trainer
+from gcvqae.models.hybrid.scorer import blend_arrays
+from gcvqae.models.hybrid.sources import USUAL_BLEND
+from gcvqae.scoring.weights import part_of, under
+from gcvqae.support import memory, threads
+from gcvqae.training.progress import Observer
+from gcvqae.training.run import Run, running
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(shop):
-    holdout, run = validation_split(shop.liked, 0), Run()
-    model = GCVQAE().create(holdout.train, run)
-    trace = train_epochs(model, holdout.train, run, validation=holdout)
-    curve = [epoch["ndcg@100"] for epoch in trace.epochs]
-    assert trace.best_epoch == np.argmax(curve) + 1 < len(curve) < model.schedule.max_epochs
-    assert holdout.evaluate(model)["ndcg@100"] == pytest.approx(max(curve))
-    assert {"loss", "codes_used", "code_perplexity", "sigma", "recall@20"} <= set(trace.epochs[0])
+    holdout, trainer = validation_split(shop, 0), trainer_for(GCVQAE(), shop, Run())
+    fitted = trainer.fit(holdout.train, validation=holdout)
+    curve = [epoch["ndcg@100"] for epoch in fitted.trace.epochs]
+    assert fitted.trace.best_epoch == np.argmax(curve) + 1 < len(curve) < trainer.schedule.max_epochs
+    assert trainer.evaluate(fitted.arrays, holdout)["ndcg@100"] == pytest.approx(max(curve))
+    assert {"loss", "codes_used", "code_perplexity", "sigma", "recall@20"} <= set(fitted.trace.epochs[0])
 
 
-def test_the_final_model_has_learnt_from_every_row(shop, shop_model):
-    for part in shop_model.model.parts:
-        assert part.item_counts.sum() == shop.liked.nnz
+@pytest.mark.parametrize("name", ["hybrid", "gcvqae", "wmf", "mult-vae"])
+def test_the_final_model_has_learnt_from_the_validation_users(name):
+    """Only they link two otherwise unrelated items, so a model that had not learnt from them could not."""
+    log = planted_log(400)
+    held = np.unique(validation_split(log, 0).users)
+    first, second = np.zeros((2, 400, 6), np.float32)
+    first[held[::2]] = second[held[1::2]] = 1
+    matrix = csr_array(np.hstack([log.liked.toarray(), first, second]))
+    assert set(validation_split(gcvqae.read(matrix), 0).users) == set(held)
+    model = gcvqae.train(matrix, name)
+    parts = [with_blend(model, {part: 1}) for part in model.options.parts()] if name == "hybrid" else []
+    for learnt in (model, *parts):
+        assert sorted(learnt.recommend(history=[60, 61, 62], k=3)["item_id"]) == [63, 64, 65]
+        assert sorted(learnt.recommend(history=[69, 70, 71], k=3)["item_id"]) == [66, 67, 68]
+
+
+def with_blend(model, blend, ranker=None):
+    parts = {name: array for name, array in model.saved.weights.items() if not name.startswith(("blend.", "ranker."))}
+    return with_weights(model, parts | blend_arrays(blend) | under("ranker", ranker or {}))
 
 
 def test_a_number_of_epochs_is_exact_and_validates_nothing(shop):
-    report = gcvqae.train(shop, epochs=3).report
+    report = gcvqae.train(shop, "gcvqae", epochs=3).report
     assert [epoch["epoch"] for epoch in report.epochs] == [1, 2, 3] and not report.validation and not report.notes
+
+
+def test_hybrid_with_few_epochs_is_no_worse_than_its_best_part(shop):
+    hurried = {"spectral_rounds": 0, "width": 16}
+    model = gcvqae.train(shop, Hybrid(**hurried), epochs=1)
+    figures = {name: found["ndcg@100"] for name, found in model.report.validation.items()}
+    assert len(model.report.epochs) == 1 and figures["hybrid"] == max(figures.values())
+    network = gcvqae.train(shop, GCVQAE(**hurried), epochs=1).saved.weights
+    np.testing.assert_equal(part_of(model.saved.weights, "network"), network)
 
 
 class Interrupting(Observer):
@@ -50,9 +78,10 @@ class Interrupting(Observer):
 @pytest.mark.parametrize("options", [GCVQAE(), Hybrid()])
 @pytest.mark.parametrize(("task", "after"), [("gcvqae (validating)", 2), ("gcvqae (fitting)", 0)])
 def test_ctrl_c_keeps_the_best_model_so_far(shop, options, task, after):
-    model, report = fit(options, shop.liked, Run(observer=Interrupting(task, after)))
-    assert report.interrupted and "has not learnt from the validation users" in report.notes[0]
-    assert validation_split(shop.liked, 0).evaluate(model)["ndcg@100"] > report.validation["popular"]["ndcg@100"]
+    model = gcvqae.Recommender(fit(options, shop, Run(observer=Interrupting(task, after))))
+    assert model.report.interrupted and "has not learnt from the validation users" in model.report.notes[0]
+    quality = validation_split(shop, 0).evaluate(model.scorer)["ndcg@100"]
+    assert quality > model.report.validation["popular"]["ndcg@100"]
 
 
 def test_a_loss_that_turns_nan_stops_training():
@@ -73,8 +102,8 @@ def test_a_log_that_cannot_be_held_is_refused_before_it_is_read(monkeypatch, tmp
 
 
 def test_threads_follow_the_quota(monkeypatch):
-    monkeypatch.setattr(threads, "_allowed_cores", lambda: 1)
-    with threads.limit_threads():
+    monkeypatch.setattr(threads, "allowed_cores", lambda: 1)
+    with running(seed=0):
         assert torch.get_num_threads() == threads.thread_count() == 1
 
 
@@ -93,16 +122,21 @@ def test_hybrid_never_ends_below_a_part(shop_model):
 
 
 def test_a_ranker_that_does_harm_is_dropped(shop, monkeypatch):
-    monkeypatch.setattr("gcvqae.training.reranking.cross_fit", lambda ranker, features, *_: -features[:, 0])
+    cross_fit = hybrid_trainer.cross_fit
+
+    def backwards(examples, random):
+        return cross_fit(examples, random)[0], -examples.values[:, 0]
+
+    monkeypatch.setattr(hybrid_trainer, "cross_fit", backwards)
     model = gcvqae.train(shop)
     figures = [found["ndcg@100"] for found in model.report.validation.values()]
-    assert figures[0] == max(figures) and model.model.choice != -1
+    assert figures[0] == max(figures) and model.scorer.model.ranker is None
 
 
 def test_hybrid_ranks_well_beyond_its_candidates():
     model = gcvqae.train(planted_log(), Hybrid(candidates=2))
-    model.model.choice.fill_(-1)
-    model.model.settle()
+    ranker = {"hidden_bias": [0], "output": [0], "hidden.behind_best": [0], "direct.behind_best": 1}
+    model = with_blend(model, USUAL_BLEND, {name: np.array(value, np.float32) for name, value in ranker.items()})
     for user, items in lists_by_user(model.recommend(all_users=True, k=7)).items():
         assert {item[:2] for item in items} == {f"c{int(user[1:]) % 4}"}
 
@@ -137,13 +171,13 @@ def test_rising_items_and_recent_likes_come_first():
 def test_times_that_mean_nothing_add_next_to_no_trend():
     pairs = planted_pairs(1000)
     model = gcvqae.train(timed(pairs, np.random.default_rng(0).integers(1000, size=len(pairs))), epochs=1)
-    assert model.model.trends.std() < 0.15
+    assert model.saved.weights["trends"].std() < 0.15
 
 
 def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gcvqae.training.reranking.cross_fit", interrupt)
+    monkeypatch.setattr(hybrid_trainer, "cross_fit", interrupt)
     model = gcvqae.train(planted_log())
     assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")

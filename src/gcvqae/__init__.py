@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import GcvqaeError, GcvqaeWarning
+from gcvqae.support.version import VERSION
 
 if TYPE_CHECKING:
     from gcvqae import models as models
     from gcvqae.data.log import Log as Log
     from gcvqae.data.public import load_public as load_public
-    from gcvqae.data.reading import read as read
+    from gcvqae.data.reading.events import read as read
     from gcvqae.data.sample import sample_shop as sample_shop
     from gcvqae.experiments.compare import compare as compare
     from gcvqae.experiments.compare import evaluate as evaluate
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
     from gcvqae.recommender import load as load
     from gcvqae.serving.onnx_export import export_onnx as export_onnx
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
-# Each name loads on first use, so that the command line starts without PyTorch.
+# Each name loads on first use, so that the command line starts at once and scoring never loads PyTorch.
 _HOMES = {
     "Log": "data.log",
     "Recommender": "recommender",
@@ -31,13 +32,13 @@ _HOMES = {
     "export_onnx": "serving.onnx_export",
     "load": "recommender",
     "load_public": "data.public",
-    "read": "data.reading",
+    "read": "data.reading.events",
     "sample_shop": "data.sample",
     "train": "fitting",
     "tune": "experiments.tuning",
     "update": "fitting",
 }
-__all__ = ["GcvqaeError", "models", *_HOMES]
+__all__ = ["GcvqaeError", "GcvqaeWarning", "models", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

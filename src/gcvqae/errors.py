@@ -8,6 +8,14 @@ class GcvqaeError(ValueError):
     """Bad input or options. The message is written for the user, and says what to do."""
 
 
+class EmptyLogError(GcvqaeError):
+    """A source has no rows, or none that can be used."""
+
+
+class GcvqaeWarning(UserWarning):
+    """Input that gives a result, but probably not the one that was meant."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

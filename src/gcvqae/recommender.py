@@ -1,43 +1,57 @@
 """A trained model with its ids: everything that a user does after training."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
-from gcvqae import insight, storage
-from gcvqae.audience import Audience, Directory, Filter
-from gcvqae.data.ids import UNKNOWN, Ids
+from gcvqae.data.histories import Histories
+from gcvqae.data.ids import UNKNOWN
 from gcvqae.data.log import Log
-from gcvqae.data.matrix import row_lengths, take_rows
-from gcvqae.data.merging import under_items
 from gcvqae.errors import GcvqaeError
-from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
+from gcvqae.io import model_file
 from gcvqae.io.files import NOWHERE, FilePath, Origin
+from gcvqae.io.loading import read_model
+from gcvqae.io.report import TrainingReport
 from gcvqae.io.results import Result
-from gcvqae.kernels.threads import limit_threads
+from gcvqae.io.saved_model import SavedModel, to_tensors, unusable_refused
+from gcvqae.io.text import say
+from gcvqae.kernels.arrays import to_numpy
 from gcvqae.kernels.top_k import NO_ITEM, top_k
-from gcvqae.models.base import Model, Options
-from gcvqae.policy import VARIETY_POOL, WithFallback, varied
-from gcvqae.ranking import Lists, chunks, rank
+from gcvqae.models import Options, options_for
+from gcvqae.scoring import similarity, tables
+from gcvqae.scoring.diversity import varied_lists
+from gcvqae.scoring.explanations import reasons
+from gcvqae.scoring.fallback import WithFallback
+from gcvqae.scoring.filters import Filters
+from gcvqae.scoring.index import uses_shortlists
+from gcvqae.scoring.requests import IdResolver, UserBatch
+from gcvqae.scoring.top_lists import chunks, top_lists
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.access import files_read
-from gcvqae.training.report import TrainingReport
-from gcvqae.training.run import choose_device
+from gcvqae.support.devices import Device, scoring_device
+from gcvqae.support.forks import holds_off_forks
 
-_NO_FILTER = Filter([], [])
+if TYPE_CHECKING:
+    from gcvqae.evaluation.metrics import Evaluation
+
+_SAMPLED_USERS = 5000
 
 
 def _whole_number(k: Any, name: str = "k") -> int:
     if not isinstance(k, int | np.integer) or k < 1:
         raise GcvqaeError(f"{name} must be a whole number, 1 or more.")
     return int(k)
+
+
+def _check_variety(variety: float) -> None:
+    if not 0 <= variety <= 1:
+        raise GcvqaeError("variety must be between 0 and 1.")
 
 
 class Recommender:
@@ -47,21 +61,38 @@ class Recommender:
     """
 
     def __init__(
-        self, model: Model, log: Log, report: TrainingReport, checksum: str | None = None, origin: Origin = NOWHERE
+        self, saved: SavedModel, device: Device = None, origin: Origin = NOWHERE, checksum: str | None = None
     ) -> None:
-        self.model, self.log, self.report, self.checksum = model, log, report, checksum
-        self.origin = origin.including(log)
-        self._scorer = WithFallback(model)
-        self._item_counts = model.item_counts.cpu().numpy()
-        self._directory = Directory(log, self._item_counts > 0, report)
+        self.saved, self.device, self.origin, self.checksum = saved, device, origin, checksum
+        self.catalogue = saved.catalogue
+        self._options = options_for(saved.name, saved.options)
+        if self._options.unset():
+            raise ValueError("an option has no value")
+        model = self._options.build_scorer(Weights(saved.weights, device))
+        if model.n_items > len(self.catalogue) or model.item_counts.max() < 1:
+            raise ValueError("its weights are not for its catalogue")
+        self.scorer = WithFallback(model, len(self.catalogue), saved.n_users)
+        self.resolver = IdResolver(saved)
 
     def __repr__(self) -> str:
-        return f"<Recommender {self.options.name}: {len(self.log.users):,} users, {len(self.log.items):,} items>"
+        return f"<Recommender {self.options.name}: {len(self.log.users):,} users, {len(self.catalogue):,} items>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recommender, (self.saved, self.device, self.origin, self.checksum)
+
+    @property
+    def report(self) -> TrainingReport:
+        return self.saved.report
+
+    @property
+    @holds_off_forks
+    def log(self) -> Log:
+        return self.saved.log.value
 
     @property
     def options(self) -> Options:
         """The options that it was trained with, defaults filled in."""
-        return self.model.options
+        return self._options
 
     @property
     def users(self) -> list[Any]:
@@ -71,14 +102,56 @@ class Recommender:
     @property
     def items(self) -> list[Any]:
         """The ids of the catalogue."""
-        return self.log.items.values.to_pylist()
+        return self.catalogue.ids.values.to_pylist()
 
-    def recommend(self, users: Any = None, *, history: Any = None, k: int = 10, **settings: Any) -> Result:
-        """The best `k` items for each user or history. It takes the arguments of `recommend_in_parts`."""
+    @holds_off_forks
+    def recommend(
+        self,
+        users: Any = None,
+        *,
+        history: Any = None,
+        all_users: bool = False,
+        k: int = 10,
+        allow: Any = None,
+        deny: Any = None,
+        include_seen: bool = False,
+        variety: float = 0.0,
+        unknown: Literal["popular", "error"] = "popular",
+        share: tuple[int, int] = (0, 1),
+    ) -> Result:
+        """The best `k` items for each user or history.
+
+        Args:
+            users: One id or several. Their stored histories are used.
+            history: Item ids, oldest first, for one anonymous list; or a log, or a dict of users to item ids, for a
+                list per user from those rows alone. With `users`, it adds fresh events to their stored histories.
+            all_users: Every user in the model.
+            k: Items in a list. A list is shorter if fewer are eligible.
+            allow: Only these items: ids, a file or frame of them, or per user as a dict or log. Give a list of such
+                to apply them all.
+            deny: Never these items, in the same forms.
+            include_seen: Also list what the user has seen, as for repeat purchases.
+            variety: From 0 to 1: how far to trade accuracy for less popular items.
+            unknown: What an unknown user gets: popular items with `personal` false, or an error.
+            share: (i, n) gives the ith, from 0, of n equal shares of the lists, for a job on several machines.
+        """
         with files_read() as files:
-            parts = self.recommend_in_parts(users, history=history, k=k, **settings)
-        return self._result(pa.concat_tables(parts), files, history, *settings.values())
+            parts = self.recommend_in_parts(
+                users,
+                history=history,
+                all_users=all_users,
+                k=k,
+                allow=allow,
+                deny=deny,
+                include_seen=include_seen,
+                variety=variety,
+                unknown=unknown,
+                share=share,
+            )
+        first, *others = parts
+        return self._result(pa.concat_tables([first, *others]) if others else first, files, history, allow, deny)
 
+    @holds_off_forks
     def recommend_in_parts(
         self,
         users: Any = None,
@@ -93,218 +166,232 @@ class Recommender:
         unknown: Literal["popular", "error"] = "popular",
         share: tuple[int, int] = (0, 1),
     ) -> Iterator[pa.Table]:
-        """Lists as a stream of Arrow tables of bounded size.
-
-        Args:
-            users: One id or several. Their stored histories are used.
-            history: Item ids, for one anonymous list; or a log, or a dict of users to item ids, for a list per user
-                from those rows alone. With `users`, it adds fresh items to their stored histories.
-            all_users: Every user in the model.
-            k: Items in a list. A list is shorter if fewer are eligible.
-            allow: Only these items: ids, or per user as a dict or log. Give a list of such to apply them all.
-            deny: Never these items, in the same forms.
-            include_seen: Also list what the user has seen, as for repeat purchases.
-            variety: From 0 to 1: how far to trade accuracy for less popular items.
-            unknown: What an unknown user gets: popular items with `personal` false, or an error.
-            share: (i, n) gives the ith, from 0, of n equal shares of the lists, for a job on several machines.
-        """
-        k = min(_whole_number(k), len(self.log.items))
-        if not 0 <= variety <= 1:
-            raise GcvqaeError("variety must be between 0 and 1.")
+        """The lists of `recommend`, as a stream of Arrow tables of bounded size."""
+        k = min(_whole_number(k), len(self.catalogue))
+        _check_variety(variety)
         if unknown not in ("popular", "error"):
             raise GcvqaeError("unknown must be 'popular' or 'error'.")
-        audience = self._directory.audience(users, history, all_users, strict=unknown == "error")
-        if not 0 <= share[0] < share[1]:
+        place, n_shares = share
+        if not 0 <= place < n_shares:
             raise GcvqaeError("share must be (i, n), with i from 0 to n - 1.")
-        audience = audience.rows(slice(*(len(audience) * (share[0] + end) // share[1] for end in (0, 1))))
-        filters = self._directory.filter(allow), self._directory.filter(deny)
+        batch = self.resolver.batch(users, history, all_users, strict=unknown == "error")
+        filters = Filters(self.resolver, batch, allow, deny, include_seen)
+        first, last = len(batch) * place // n_shares, len(batch) * (place + 1) // n_shares
+        parts = (batch if len(rows) == len(batch) else batch.take(first + rows) for rows in chunks(last - first, k))
+        return (self._lists_table(part, filters, k, variety) for part in parts)
 
-        def table(part: Audience) -> pa.Table:
-            lists, personal = self._lists(part, k, *filters, include_seen, variety)
-            return self._table({"user_id": part.ids}, "item_id", lists, {"personal": personal})
-
-        return (table(audience.rows(chunk)) for chunk in chunks(len(audience), k))
-
+    @holds_off_forks
     def evaluate(
-        self, target: Any, history: Any = None, cutoffs: Sequence[int] = CUTOFFS, variety: float = 0.0
-    ) -> Evaluation:
+        self, target: Any, history: Any = None, cutoffs: Sequence[int] = (10, 20, 50, 100), variety: float = 0.0
+    ) -> "Evaluation":
         """How well each target user's list finds their likes in `target`, ranking the whole catalogue.
 
         Lists come from `history` if given, and from the stored histories if not. A target that the user has
         already seen is left out. One that the model does not know counts as a miss.
         """
+        from gcvqae.evaluation.given_targets import given_targets
+
         cutoffs = sorted({_whole_number(k, "A cutoff") for k in cutoffs})
-        target = self._directory.read(target)
-        if history is None:
-            self._directory.require_histories()
-        source = self.log if history is None else self._directory.read(history)
-        rows = source.users.find(target.users)
-        if (rows == UNKNOWN).all():
+        _check_variety(variety)
+        target = self.resolver.read(target)
+        source = self.resolver.stored if history is None else self.resolver.read(history)
+        if (source.users.find(target.users) == UNKNOWN).all():
             where = "the model. Give their histories too" if history is None else "the history"
             raise GcvqaeError(f"No user of the target is in {where}.")
-        repeated = take_rows(under_items(source, target.items).seen, rows).multiply(target.liked)
-        n_targets = row_lengths(target.liked) - row_lengths(repeated.tocsr())
-        if not len(judged := np.flatnonzero(n_targets)):
-            raise GcvqaeError("The target holds no like that its user has not seen already.")
-        shown, rows = under_items(source, self.log.items), rows[judged]
-        audience = Audience(
-            target.users.values.take(judged),
-            take_rows(self._directory.likes_in(shown), rows),
-            take_rows(shown.seen, rows),
-            rows if history is None else None,
+        histories = source.histories if history is None else self.resolver.of_log(source).histories
+        targets = given_targets(target, source, histories, self.catalogue)
+        return targets.evaluate(
+            self.scorer, cutoffs, lambda scorer, queries, k: varied_lists(scorer, queries, k, variety)
         )
-        targets, n_targets = under_items(target, self.log.items).liked[judged], n_targets[judged]
-        card = Scorecard(self._item_counts, self.model.n_users, cutoffs)
-        for chunk in chunks(len(audience), cutoffs[-1]):
-            lists, _ = self._lists(audience.rows(chunk), cutoffs[-1], _NO_FILTER, _NO_FILTER, False, variety)
-            card.add(lists.items, targets[chunk], n_targets[chunk])
-        return card.result()
 
+    @holds_off_forks
     def similar_items(self, items: Any, k: int = 10, *, allow: Any = None, deny: Any = None) -> Result:
         """The items most like each given one."""
-        codes, directory = self._directory.item_codes(items), self._directory
-        audience = directory.audience(history={place: [item] for place, item in enumerate(self._item_ids(codes))})
+        indices = self.resolver.item_indices(items)
+        each_alone = Histories.of_items(list(indices[:, None]), len(self.catalogue))
+        batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
         with files_read() as files:
-            queries = directory.queries(audience, directory.filter(allow), directory.filter(deny), include_seen=False)
-        with limit_threads():
-            lists = rank(self._item_likeness, queries, _whole_number(k))
-        table = self._table({"similar_to": self.log.items.values.take(codes)}, "item_id", lists)
-        return self._result(table, files, allow, deny)
+            queries = Filters(self.resolver, batch, allow, deny).queries(batch)
+        lists = top_lists(self._item_similarity, queries, _whole_number(k))
+        is_liked = self.scorer.is_liked  # nothing is known of the others
+        lists.items[~is_liked[lists.items] | ~is_liked[indices, None]] = NO_ITEM
+        rows, found, figures = tables.entries(lists)
+        similar_to = {"similar_to": self.catalogue.ids.values.take(indices).take(rows)}
+        return self._result(similar_to | tables.item_columns(self.catalogue, found, figures), files, allow, deny)
 
+    @holds_off_forks
     def similar_users(self, users: Any, k: int = 10) -> Result:
         """The stored users most like each given one."""
-        audience = self._directory.audience(users, strict=True)
-        with limit_threads():
-            lists = insight.similar_users(self.model, self.log.liked, np.asarray(audience.users), _whole_number(k))
-        return self._result(self._table({"similar_to": audience.ids}, "user_id", lists))
+        batch, log = self.resolver.batch(users, strict=True), self.resolver.stored
+        lists = similarity.similar_users(
+            self.scorer, log.histories, np.asarray(batch.histories.users), _whole_number(k)
+        )
+        rows, found, figures = tables.entries(lists)
+        return self._result({"similar_to": batch.ids.take(rows), "user_id": log.users.values.take(found)} | figures)
 
+    @holds_off_forks
     def explain(self, item: Any, *, user: Any = None, history: Any = None, k: int = 5) -> Result:
         """The history items that raise the score of `item` most. A contribution is what the score loses without one.
 
         `item` may be several items. Give one `user`, one `history` of item ids, or both.
         """
-        codes = self._directory.item_codes(item)
+        indices = self.resolver.item_indices(item)
         with files_read() as files:
-            audience = self._directory.audience(user, history, strict=history is None)
-        if len(audience) != 1:
+            batch = self.resolver.batch(user, history, strict=history is None)
+        if len(batch) != 1:
             raise GcvqaeError("An explanation is for one user or one history.")
-        with limit_threads():
-            reasons = insight.reasons(self._scorer, self._directory.histories(audience), codes, _whole_number(k))
-        items = {"user_id": audience.ids.take(np.zeros_like(codes)), "item_id": self.log.items.values.take(codes)}
-        titles = {} if self.log.titles is None else {"title": self.log.titles.take(codes)}
-        table = self._table(items, "because_of", reasons, titles)
-        return self._result(table.rename_columns({"score": "contribution"}), files, history)
+        rows, causes, figures = tables.entries(reasons(self.scorer, batch.histories, indices, _whole_number(k)))
+        ids, explained = self.catalogue.ids.values, pa.array(indices).take(rows)
+        columns = {
+            "user_id": batch.ids.take(np.zeros(len(rows), np.int64)),
+            "item_id": ids.take(explained),
+            "because_of": ids.take(causes),
+            "contribution": figures["score"],
+            "rank": figures["rank"],
+            **tables.titles_of(self.catalogue, explained),
+            **tables.titles_of(self.catalogue, causes, "because_of_title"),
+        }
+        return self._result(columns, files, history)
 
+    @holds_off_forks
     def history(self, user: Any) -> Result:
-        """What a user liked in training."""
-        return self._result(self._with_titles({}, "item_id", self._directory.audience(user, strict=True).liked.indices))
+        """The distinct items that a user likes."""
+        liked = self.resolver.batch(user, strict=True).histories.liked
+        return self._result(tables.item_columns(self.catalogue, liked.columns))
 
+    @holds_off_forks
+    def events(self, user: Any) -> Result:
+        """Every stored event of a user, oldest first, with its time, kind, rating and weight if the log had them."""
+        return self._result(tables.event_columns(self.catalogue, self.resolver.batch(user, strict=True).histories))
+
+    @holds_off_forks
+    def item_attributes(self) -> Result:
+        """The catalogue: each item's id and title, and the other columns of the items file."""
+        named = tables.item_columns(self.catalogue, np.arange(len(self.catalogue)))
+        return self._result(
+            named | {key: values for key, values in self.catalogue.attributes.items() if key not in named}
+        )
+
+    @holds_off_forks
     def with_titles(self, items: Any, **reading: Any) -> "Recommender":
         """The same model, with titles from a file or frame of item ids and titles."""
-        from gcvqae.data.reading import read_titles
+        from gcvqae.data.reading.catalogues import read_catalogue
 
         with files_read() as files:
-            ids, titles = read_titles(items, **reading)
-        if ((places := ids.find(self.log.items)) == UNKNOWN).all():
+            given = read_catalogue(items, **reading)
+        if (given.ids.find(self.catalogue.ids) == UNKNOWN).all():
             raise GcvqaeError("None of the model's items is among the titles.")
-        log = replace(self.log, titles=titles.take(pa.array(places, mask=places == UNKNOWN)))
-        return Recommender(self.model, log, self.report, origin=self.origin.including(files))
+        catalogue = replace(self.catalogue, titles=given.describing(self.catalogue.ids).titles)
+        return Recommender(self.saved.with_catalogue(catalogue), self.device, self.origin.including(files))
 
+    @holds_off_forks
     def search_items(self, text: str, k: int = 10) -> Result:
         """Items whose title or id contains `text`, in any letter case, the most liked first."""
-        names = [self.log.items.text] + ([] if self.log.titles is None else [self.log.titles.fill_null("")])
-        matches = [pc.match_substring(column, text, ignore_case=True).to_numpy(False) for column in names]
-        counts = np.where(np.logical_or.reduce(matches), self._item_counts, np.float32(-np.inf))
-        codes = top_k(torch.from_numpy(counts[None]), _whole_number(k))[0].numpy()
-        return self._result(self._with_titles({}, "item_id", codes[codes != NO_ITEM]))
+        matches = np.zeros(len(self.catalogue), bool)
+        for names in (self.catalogue.ids.text, self.catalogue.titles):
+            if names is not None:
+                matches |= pc.match_substring(names, text, ignore_case=True).fill_null(False).to_numpy(False)
+        (found,), _ = top_k(np.where(matches, self.scorer.item_counts, -np.inf)[None], _whole_number(k))
+        return self._result(tables.item_columns(self.catalogue, found[found != NO_ITEM]))
 
+    @holds_off_forks
     def item_vectors(self) -> Result:
-        """Each item's vector."""
-        if (vectors := self.model.item_vectors()) is None:
+        """Each item's vector. An item of the catalogue that has no events has none."""
+        vectors = self.scorer.model.item_vectors()
+        if vectors is None:
             raise GcvqaeError(f"The model {self.options.name} has no item vectors. Train gcvqae or hybrid.")
-        table = self._with_titles({}, "item_id", np.arange(len(self.log.items)))
-        return self._result(table.append_column("vector", _vector_column(vectors.detach().cpu().numpy().copy())))
+        columns = tables.item_columns(self.catalogue, np.arange(len(vectors)))
+        return self._result(columns | {"vector": tables.vector_column(to_numpy(vectors).copy())})
 
+    @holds_off_forks
     def user_codes(self, users: Any = None, *, history: Any = None) -> Result:
         """Each user's discrete codes, one per group of latent dimensions. The default is all users."""
         with files_read() as files:
-            audience = self._directory.audience(users, history, everyone=users is None and history is None, strict=True)
-        with limit_threads():
-            codes = insight.codes(self.model, self._directory.histories(audience))
+            batch = self.resolver.batch(users, history, everyone=users is None and history is None, strict=True)
+        codes = similarity.user_codes(self.scorer, batch.histories)
         if codes is None:
             raise GcvqaeError(f"This {self.options.name} model does not quantise its users. Train gcvqae or hybrid.")
-        return self._result(pa.table({"user_id": audience.ids, "codes": _vector_column(codes)}), files, history)
+        return self._result({"user_id": batch.ids, "codes": tables.vector_column(codes)}, files, history)
 
+    @holds_off_forks
     def describe(self) -> dict[str, Any]:
-        """Options, size, the stored histories, codebook use, and what training found."""
-        weights = sum(weight.numel() for weight in self.model.state_dict().values() if weight.is_floating_point())
-        facts = {"model": self.options.name, "options": self.options.model_dump(), "weights": weights}
-        facts |= {"holds_histories": bool(len(self.log.users))} | self.log.describe()
-        with limit_threads():
-            sample = self.log.liked[:: 1 + len(self.log.users) // 5000]
-            if len(self.log.users) and (codes := insight.codes(self.model, sample)) is not None:
-                facts["codebook"] = insight.codebook_use(codes)
-        facts.pop("account", None)
+        """Options, size, the stored histories, how they were read, codebook use, and what training found."""
+        saved, log = self.saved, self.log
+        facts = {
+            "model": saved.name,
+            "library_version": saved.library_version,
+            "options": self.options.model_dump(),
+            "weights": sum(array.size for array in saved.weights.values() if array.dtype.kind == "f"),
+            "holds_histories": bool(len(log.users)),
+            "data_digest": saved.data_digest,
+            "reading": saved.reading.model_dump(exclude_defaults=True),
+        }
+        facts |= {name: fact for name, fact in log.describe().items() if name != "account"}
+        if len(log.users):
+            sample = log.histories.take(slice(None, None, 1 + len(log.users) // _SAMPLED_USERS))
+            codes = similarity.user_codes(self.scorer, sample)
+            if codes is not None:
+                facts["codebook"] = similarity.codebook_use(codes)
         return facts | self.report.model_dump(include={"seed", "best_epoch", "validation", "epochs", "notes"})
 
-    def save(self, path: FilePath, *, histories: bool = True) -> Path:
-        """Write one file, atomically. It holds every user's id and history, unless `histories` is false.
+    @holds_off_forks
+    def for_sharing(self) -> "Recommender":
+        """A copy with no users, and nothing that rests on fewer than five. Its last note says what it leaves out."""
+        from gcvqae.scoring.shared_copy import shared_copy
 
-        Returns the path. That of a model whose training was interrupted is beside `path`, if another model is there.
+        return Recommender(shared_copy(self.saved, self.scorer.model), self.device, self.origin)
+
+    def save(self, path: FilePath, *, histories: bool = True) -> Path:
+        """Write one file, atomically. It holds every user's id and events, unless `histories` is false.
+
+        Without them it is the copy that `for_sharing` gives. Returns the path. That of a model whose training was
+        interrupted is beside `path`, if another model is there.
         """
-        model, log = self.model, self.log
-        if not histories:
-            nobody = Ids(log.users.values.slice(0, 0))
-            model, log = deepcopy(model), replace(log.select(np.empty(0, int)), users=nobody)
-            model.forget_users()
-        path, checksum, self.origin = storage.write(path, storage.Contents(model, log, self.report), self.origin)
-        self.checksum = checksum if histories else self.checksum
+        written = self if histories else self.for_sharing()
+        written._build_indexes()
+        path, checksum, self.origin = model_file.write(path, *to_tensors(written.saved), self.origin)
+        if histories:
+            self.checksum = checksum
+        else:
+            say(written.report.notes[-1])
         return path
 
+    @holds_off_forks
+    def warm_up(self) -> None:
+        """Read the histories, and load all that a first query would, so that no later one waits or needs the file."""
+        for ids in (self.log.users, self.catalogue.ids):
+            ids.index_by_text  # noqa: B018 (built on first use)
+        item = self.search_items("", 1)["item_id"]
+        self.recommend(history=dict.fromkeys(range(16), pa.array(item)))
+        self.recommend(history=pa.array(item), include_seen=True)
+        self.recommend(self.log.users.values[:1] if len(self.log.users) else None, history=pa.array(item))
+
+    def _build_indexes(self) -> None:
+        """They join the weights. A GPU uses none, but the file may be loaded on a CPU."""
+        on_cpu = self if self.device is None else Recommender(self.saved)
+        if uses_shortlists(on_cpu.scorer.model):
+            on_cpu._item_similarity  # noqa: B018 (built on first use)
+
     @cached_property
-    def _item_likeness(self) -> insight.ItemLikeness:
-        return insight.ItemLikeness(self._scorer)
+    def _item_similarity(self) -> WithFallback:
+        return similarity.item_similarity(self.scorer)
 
-    def _lists(
-        self, audience: Audience, k: int, allow: Filter, deny: Filter, include_seen: bool, variety: float
-    ) -> tuple[Lists, np.ndarray]:
-        queries = self._directory.queries(audience, allow, deny, include_seen)
-        with limit_threads():
-            lists = rank(self._scorer, queries, max(k, VARIETY_POOL) if variety else k)
-        personal = (row_lengths(queries.histories) > 0) & self.model.is_personal
-        return varied(lists, self._item_counts, variety, k) if variety else lists, personal
+    @holds_off_forks
+    def _lists_table(self, batch: UserBatch, filters: Filters, k: int, variety: float) -> pa.Table:
+        lists = varied_lists(self.scorer, filters.queries(batch), k, variety)
+        rows, items, figures = tables.entries(lists)
+        figures["personal"] = pa.array(lists.personal).take(rows)
+        return tables.table_of({"user_id": batch.ids.take(rows)} | tables.item_columns(self.catalogue, items, figures))
 
-    def _item_ids(self, codes: np.ndarray) -> list[Any]:
-        return self.log.items.values.take(codes).to_pylist()
-
-    def _with_titles(self, before: dict[str, Any], name: str, codes: np.ndarray, **after: Any) -> pa.Table:
-        if name == "user_id":
-            return pa.table(before | {name: self.log.users.values.take(codes)} | after)
-        if self.log.titles is not None:
-            after["title" if name == "item_id" else f"{name}_title"] = self.log.titles.take(codes)
-        return pa.table(before | {name: self.log.items.values.take(codes)} | after)
-
-    def _table(self, owners: dict[str, Any], name: str, lists: Lists, notes: dict[str, Any] | None = None) -> pa.Table:
-        """One row per entry of the lists. `owners` and `notes` have one value per list."""
-        filled = lists.items != NO_ITEM
-        rows, places = filled.nonzero()
-        before, after = ({key: column.take(rows) for key, column in part.items()} for part in (owners, notes or {}))
-        return self._with_titles(
-            before, name, lists.items[filled], score=lists.scores[filled], rank=places + 1, **after
-        )
-
-    def _result(self, table: pa.Table, *sources: Any) -> Result:
+    def _result(self, columns: pa.Table | tables.Columns, *sources: Any) -> Result:
+        table = columns if isinstance(columns, pa.Table) else tables.table_of(columns)
         return Result(table, self.origin.including(*sources))
 
 
-def _vector_column(rows: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(rows.reshape(-1), rows.shape[1])
-
-
+@holds_off_forks
 def load(path: FilePath, device: str | None = None) -> Recommender:
-    """Open a model file. No code in it is ever run."""
-    with limit_threads(), torch.no_grad():
-        (model, log, report), checksum = storage.read(path)
-        if (chosen := choose_device(device)) != model.device:
-            model.to(chosen).settle()
-        return Recommender(model, log, report, checksum, NOWHERE.loaded(path, checksum))
+    """Open a model file. No code in it is ever run. It scores on the CPU, unless `device` is "cuda"."""
+    chosen = scoring_device(device)
+    saved, checksum = read_model(path)
+    with unusable_refused(path):
+        return Recommender(saved, chosen, NOWHERE.loaded(path, checksum), checksum)

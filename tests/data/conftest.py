@@ -19,7 +19,7 @@ def pairs():
     """A log's (user id, item id) pairs, in row order."""
 
     def pairs(log):
-        users, items = log.users.take(log.user_codes), log.items.take(log.item_codes)
+        users, items = log.users.take(log.user_indices), log.items.take(log.item_indices)
         return list(zip(users.values.to_pylist(), items.values.to_pylist(), strict=True))
 
     return pairs

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gcvqae.data.reading import delimited, read
+from gcvqae import read
+from gcvqae.data.reading import delimited
 from gcvqae.data.spreadsheet import guard_formulas, unguard_formulas
 from gcvqae.errors import GcvqaeError
 
@@ -22,7 +23,7 @@ SAVED = {
     "spaces": CSV.replace(",", " "),
     "aligned": ROWS.replace(",", "   "),
     "bars": CSV.replace(",", "|"),
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
     "recbole": "user_id:token\titem_id:token\trating:float\n" + ROWS.replace(",", "\t"),
     "bom": "\ufeff" + ROWS,
     "crlf": CSV.replace("\n", "\r\n"),
@@ -48,7 +49,7 @@ SAVED = {
 def test_files_as_saved(form, write, pairs):
     log = read(write(SAVED[form]))
     assert pairs(log) == [("1", "10"), ("1", "20"), ("2", "10")]
-    assert log.weights.tolist() == [4.5, 1, 3]
+    assert log.ratings.tolist() == [4.5, 1, 3]
     assert log.likes.tolist() == [True, False, True]
 
 

@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 
-from gcvqae.data.reading import read, read_item_list, read_titles
+from gcvqae import read
+from gcvqae.data.reading.catalogues import read_catalogue
+from gcvqae.data.reading.item_lists import read_item_list
 from gcvqae.errors import GcvqaeError
 
 
@@ -16,8 +18,8 @@ from gcvqae.errors import GcvqaeError
     ],
 )
 def test_titles(text, write):
-    ids, titles = read_titles(write(text))
-    assert (ids.values.to_pylist(), titles.to_pylist()) == (["1", "2"], ["Café", "Rug, The"])
+    catalogue = read_catalogue(write(text))
+    assert (catalogue.ids.values.to_pylist(), catalogue.titles.to_pylist()) == (["1", "2"], ["Café", "Rug, The"])
 
 
 def test_an_items_file_titles_a_log(write):
@@ -26,7 +28,7 @@ def test_an_items_file_titles_a_log(write):
     with pytest.raises(GcvqaeError, match="--items-encoding"):
         read(events, items=items)
     log = read(events, items=items, items_encoding="latin-1")
-    assert (log.titles.to_pylist(), log.account.files) == (["Café", None], (str(items),))
+    assert (log.titles.to_pylist(), log.account.files) == (["Café", None, "Rug"], (str(items),))
     assert read(events, items=pd.DataFrame({"id": [3], "name": ["Mug"]})).titles.to_pylist() == [None, "Mug"]
     with pytest.raises(GcvqaeError, match="none of the file's ids"):
         read(events, items=write("8,Mug\n"))

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from gcvqae import read
 from gcvqae.data.account import Account
-from gcvqae.data.reading import factorize, read
+from gcvqae.data.reading import factorize
 from gcvqae.errors import GcvqaeError
 
 SHOP = """InvoiceNo,StockCode,Description,Quantity,CustomerID,Country
@@ -36,6 +37,7 @@ def test_every_row_is_accounted_for(write, pairs):
     assert (log.weights.tolist(), log.titles.to_pylist()) == ([2, 1, 1, 3], ["Kettle", None])
     assert log.account.lines() == [
         "Columns: user = CustomerID, item = StockCode, weight = Quantity, title = Description",
+        "Only rows where Country!=fr",
         "Rows: 12 = 3 used, 1 repeated, 1 blank or not data, 1 filtered out, 1 with no user, 1 with no item, "
         "2 with a missing or infinite number, 2 not positive (returns, zeros)",
     ]
@@ -48,7 +50,7 @@ def test_codes_do_not_depend_on_row_order(write):
     forward, backward = read(write(SHOP)), read(write("\n".join([header, *rows[::-1]])))
     assert forward.items.values == backward.items.values
     assert forward.titles == backward.titles
-    assert forward.user_codes.tolist() == backward.user_codes.tolist()[::-1]
+    assert forward.user_indices.tolist() == backward.user_indices.tolist()[::-1]
 
 
 @pytest.mark.parametrize(

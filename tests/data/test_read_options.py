@@ -6,8 +6,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from gcvqae import read
 from gcvqae.cli.read_options import with_read_options
-from gcvqae.data.reading import read
 from gcvqae.errors import GcvqaeError
 
 

@@ -14,7 +14,7 @@ import pytest
 import xlsxwriter
 from scipy import sparse
 
-from gcvqae.data.reading import read
+from gcvqae import read
 from gcvqae.errors import GcvqaeError
 
 COLUMNS = {"user_id": [7, 7, 12], "item_id": ["rug", "007", "rug"], "rating": [5.0, 1.0, 3.5]}
@@ -94,7 +94,7 @@ def test_partition_folders_are_columns(tmp_path, pairs):
     assert pairs(read(tmp_path, where="event=buy")) == [(7, "rug"), (12, "rug")]
 
 
-@pytest.mark.parametrize("content", [CSV.encode(), gzip.compress(CSV.encode())])
+@pytest.mark.parametrize("content", [CSV.encode(), gzip.compress(CSV.encode(), mtime=0)])
 def test_standard_input(content, monkeypatch, pairs):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
     log = read("-")
@@ -149,7 +149,7 @@ def test_sqlite(tmp_path, pairs):
         b"PAR1 cut short",
         b"PK\x03\x04 cut short",
         b"SQLite format 3\0 cut short",
-        gzip.compress(CSV.encode())[:-12],
+        gzip.compress(CSV.encode(), mtime=0)[:-12],
         b'[{"user": 1, "item": 2}]',
         b"\x80\x04pickle",
         np.random.default_rng(0).bytes(999),

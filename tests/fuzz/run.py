@@ -23,7 +23,8 @@ import pyarrow.parquet
 import safetensors.numpy
 
 import gcvqae
-from gcvqae.data.reading import read_item_list, read_titles
+from gcvqae.data.reading.catalogues import read_catalogue
+from gcvqae.data.reading.item_lists import read_item_list
 from gcvqae.io import tensor_file
 
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**62, 1e30, -1e30, 1e-30, np.nan, np.inf]
@@ -108,7 +109,7 @@ def log_file(path, chance):
         pyarrow.parquet.write_table(pa.table(columns), buffer := io.BytesIO())
         content = buffer.getvalue()
     path.write_bytes(scrambled(content, chance) if chance.random() < 0.2 else content)
-    found = chance.choice([gcvqae.read] * 4 + [read_titles, read_item_list])(path, **chance.choice(READING))
+    found = chance.choice([gcvqae.read] * 4 + [read_catalogue, read_item_list])(path, **chance.choice(READING))
     if isinstance(found, gcvqae.Log):
         json.dumps(found.describe())
 

@@ -18,8 +18,8 @@ TINY = {"width": 8, "hidden": 8, "latent": 10, "factors": 4, "codes": 16, "neigh
 def shop_events(shoppers, n_items):
     """The synthetic shop, cut to its most liked items."""
     log = gcvqae.sample_shop(shoppers)
-    log = log.select(np.isin(log.item_codes, np.argsort(-log.liked.sum(0), kind="stable")[:n_items]))
-    return log, {"user_id": log.users.values.take(log.user_codes), "item_id": log.items.values.take(log.item_codes)}
+    log = log.select(np.isin(log.item_indices, np.argsort(-log.liked.sum(0), kind="stable")[:n_items]))
+    return log, {"user_id": log.users.values.take(log.user_indices), "item_id": log.items.values.take(log.item_indices)}
 
 
 def train(name, events):
@@ -49,9 +49,9 @@ if __name__ == "__main__":
     freeze(folder, "ease-by-users", train("ease", shop_events(10, 60)[1]))
     freeze(folder, "hybrid-shared", train("hybrid", events), histories=False)
     random = np.random.default_rng(0)
-    rich = {"user_id": log.user_codes, "item_id": log.item_codes, "title": events["item_id"]}
+    rich = {"user_id": log.user_indices, "item_id": log.item_indices, "title": events["item_id"]}
     rich |= {
         "rating": random.integers(2, 6, len(log)),
-        "timestamp": 1.6e9 + 1e4 * log.item_codes * random.random(len(log)),
+        "timestamp": 1.6e9 + 1e4 * log.item_indices * random.random(len(log)),
     }
     freeze(folder, "hybrid-rated-timed-titled", train("hybrid", rich))

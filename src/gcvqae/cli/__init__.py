@@ -4,7 +4,8 @@ import atexit
 import gc
 import os
 import sys
-from typing import Annotated
+import warnings
+from typing import Annotated, Any
 
 import typer
 
@@ -41,12 +42,21 @@ def _main(version: Annotated[bool, typer.Option("--version", help="Show the vers
         raise typer.Exit
 
 
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    """In one line, with none of our source."""
+    from gcvqae.io.text import say
+
+    say(f"Warning: {message}")
+
+
 def main() -> None:
     # NumPy's BLAS does little here, and its idle threads would spin on the cores that training needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # importing PyTorch makes a million objects, and collecting them all along takes a sixth
+    gc.set_threshold(100_000)  # imports make a million objects, and collecting them all along takes a sixth
     try:
-        app(prog_name="gcvqae")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="gcvqae")
     except (GcvqaeError, OSError, MemoryError) as error:
         from gcvqae.io.text import printable
 

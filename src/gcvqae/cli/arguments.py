@@ -41,6 +41,7 @@ Variety = Annotated[float, Option(min=0, max=1, help="How far to trade accuracy 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, Option(help="The same seed on the same machine gives the same result.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
+ScoringDevice = Annotated[str | None, Option(help="cpu, which is the default, or cuda.")]
 Threads = Annotated[int | None, Option(help="Default: every core that the process may use.")]
 
 

@@ -42,10 +42,10 @@ def evaluate(
         logs = [terminal.read_log(log, reading, saved) if log else None for log in (target, history)]
         evaluation = saved.evaluate(logs[0], logs[1], lengths, variety)
     else:
-        saved_model = gcvqae.load(source, device) if is_meant_as_model(Path(source)) else None
+        saved_model = gcvqae.load(source) if is_meant_as_model(Path(source)) else None
         if history or variety or (saved_model and not split):
             raise GcvqaeError("Give a saved model and --target, or add --split to retrain on part of its histories.")
-        log = saved_model.log if saved_model else terminal.read_log(source, reading)
+        log = saved_model.resolver.stored if saved_model else terminal.read_log(source, reading)
         kind = model or (saved_model.options if saved_model else gcvqae.models.DEFAULT)
         options = gcvqae.models.options_for(kind, args.parse_assignments(assignments))
         evaluation = gcvqae.evaluate(

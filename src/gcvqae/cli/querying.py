@@ -29,7 +29,7 @@ def recommend(
     strict: Annotated[
         bool, Option("--strict", help="Fail on an unknown user, who otherwise gets popular items.")
     ] = False,
-    device: args.Device = None,
+    device: args.ScoringDevice = None,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -44,23 +44,24 @@ def recommend(
         raise GcvqaeError("Reading options apply to --history, which was not given.")
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.data.ids import text_array
     from gcvqae.io.parts import check_parts_folder, part_file
-    from gcvqae.kernels.team import Team
     from gcvqae.support.access import files_read
+    from gcvqae.support.devices import torchrun_place
 
-    team = Team.of_torchrun()
-    folder = check_parts_folder(output) if team.size > 1 else None
+    rank, n_ranks = torchrun_place()
+    folder = check_parts_folder(output) if n_ranks > 1 else None
     recommender = gcvqae.load(model, device)
     recommender = recommender.with_titles(**titles) if titles else recommender
     log = terminal.read_log(history, reading, recommender) if history else None
-    for kind, given, known in (("user", users, recommender.log.users), ("item", items, recommender.log.items)):
-        unknown = [name for name, code in zip(given, known.find(given), strict=True) if code < 0] if given else []
-        if unknown and len(known) and not (strict and kind == "user"):
-            terminal.say(f"The model does not know the {kind}: {', '.join(unknown)}")
+    if users and not strict:
+        terminal.say_unknown("user", users, recommender.resolver.stored.users)
+    if items:
+        terminal.say_unknown("item", items, recommender.catalogue.ids)
     with files_read() as filters:
         tables = recommender.recommend_in_parts(
             users or None,
-            history=items or log,
+            history=text_array(items) if items else log,
             all_users=all_users,
             k=k,
             allow=allow or None,
@@ -68,11 +69,11 @@ def recommend(
             include_seen=include_seen,
             variety=variety,
             unknown="error" if strict else "popular",
-            share=(team.rank, team.size),
+            share=(rank, n_ranks),
         )
     origin = recommender.origin.including(log, filters)
     if folder:
-        output = part_file(folder, team.rank, team.size, origin)
+        output = part_file(folder, rank, n_ranks, origin)
     terminal.emit(tables, output, origin)
 
 
@@ -112,8 +113,9 @@ def explain(
         raise GcvqaeError("Give --user, or a history with --liked.")
     import gcvqae
     from gcvqae.cli import terminal
+    from gcvqae.data.ids import text_array
 
-    reasons = gcvqae.load(model).explain(item, user=user, history=liked or None, k=k)
+    reasons = gcvqae.load(model).explain(item, user=user, history=text_array(liked) if liked else None, k=k)
     if not len(reasons):
         terminal.say("No item of the history raises this item's score.")
     terminal.emit([reasons.table], output, reasons.origin)

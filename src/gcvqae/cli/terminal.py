@@ -16,6 +16,7 @@ from gcvqae.io.text import printable
 from gcvqae.io.text import say as say
 
 if TYPE_CHECKING:
+    from gcvqae.data.ids import Ids
     from gcvqae.data.log import Log
     from gcvqae.recommender import Recommender
 
@@ -24,17 +25,23 @@ _TABLE_ROWS = 500
 
 
 def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None, quiet: bool = False) -> "Log":
-    """Read, and account for every row. Ratings are judged as those of the `model`'s training log were."""
+    """Read, and account for every row. With a `model`, it is read as that model's training log was."""
     from gcvqae.data.public import PUBLIC_SETS, load_public
-    from gcvqae.data.reading import read
+    from gcvqae.data.reading.events import read
 
     if source in PUBLIC_SETS and not Path(source).exists():
         say(f"Terms of {source}: {PUBLIC_SETS[source].terms}")
         log = load_public(source, **reading)
     else:
-        log = read(source, **({"default_min_rating": model.report.min_rating} if model else {}), **reading)
+        log = model.resolver.read(source, **reading) if model else read(source, **reading)
     say(*() if quiet else log.account.lines())
     return log
+
+
+def say_unknown(role: str, given: list[str], known: "Ids") -> None:
+    unknown = [name for name, index in zip(given, known.find(given), strict=True) if index < 0]
+    if unknown:
+        say(f"The model does not know the {role}: {', '.join(unknown)}")
 
 
 def save(model: "Recommender", output: Path, histories: bool) -> None:

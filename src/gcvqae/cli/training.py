@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import EmptyLogError, GcvqaeError
 
 _INTERRUPTED = 130
 
@@ -28,7 +28,10 @@ def demo(
     if output:
         if output.exists():
             raise GcvqaeError(f"{output} exists, so it is left as it is. Give another name.")
-        events = {"user_id": log.users.values.take(log.user_codes), "item_id": log.items.values.take(log.item_codes)}
+        events = {
+            "user_id": log.users.values.take(log.user_indices),
+            "item_id": log.items.values.take(log.item_indices),
+        }
         write_tables([pa.table(events)], output)
     print(f"A synthetic shop: {len(log):,} purchases of {len(log.items)} products by {len(log.users):,} shoppers.")
     model = gcvqae.train(log, progress=True)
@@ -49,7 +52,9 @@ def train(
     output: args.ModelOutput,
     model: args.ModelName = None,
     assignments: args.Assignments = None,
-    epochs: Annotated[int | None, Option(min=1, help="Run exactly this many on every row, with no validation.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="Run exactly this many on every row. Only hybrid then validates.")
+    ] = None,
     histories: args.Histories = True,
     seed: args.Seed = 0,
     device: args.Device = None,
@@ -60,10 +65,10 @@ def train(
     """Train a model on a log, show how good it is, and save it. A run that was cut off resumes."""
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.kernels.team import Team
+    from gcvqae.support.devices import torchrun_place
     from gcvqae.training.checkpoints import discard
 
-    leads, folder = Team.of_torchrun().leads, output.with_name(f"{output.name}.checkpoints")
+    leads, folder = torchrun_place()[0] == 0, output.with_name(f"{output.name}.checkpoints")
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
     events = _read_for(output, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
     settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
@@ -116,11 +121,19 @@ def update(
 
     check_output(output)
     with locked(output):  # from before loading, so that a second update starts from this one's result
-        old = gcvqae.load(model, device)
-        new = gcvqae.update(old, _read_for(output, log, reading, old), seed=seed, device=device, threads=threads)
-        terminal.save(new, output, histories=True)
-    users, items = len(new.log.users) - len(old.log.users), len(new.log.items) - len(old.log.items)
-    terminal.say(f"Added {users:,} users, {items:,} items and {len(new.log) - len(old.log):,} pairs of the two.")
+        old = gcvqae.load(model)
+        old.resolver.stored  # noqa: B018 (it refuses a file without histories)
+        try:
+            new = gcvqae.update(old, _read_for(output, log, reading, old), seed=seed, device=device, threads=threads)
+        except EmptyLogError as error:
+            terminal.say(str(error))
+            new = old
+        if new is not old or not (output.exists() and output.samefile(model)):
+            terminal.save(new, output, histories=True)
+    if new is old:
+        return terminal.say("Nothing was new, so the model is as it was.")
+    users, items = len(new.log.users) - len(old.log.users), len(new.catalogue) - len(old.catalogue)
+    terminal.say(f"Added {users:,} users, {items:,} items and {len(new.log) - len(old.log):,} events.")
 
 
 @with_read_options

@@ -1,7 +1,22 @@
 """How a log was read, and what became of each of its rows."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gcvqae.support.settings import Settings
+
+
+class Reading(Settings):
+    """What decided the meaning of a log's rows. A model reads later logs likewise, where they have those columns."""
+
+    columns: dict[str, str] = Field(default_factory=dict)  # role -> a column's name, or "none"
+    where: tuple[str, ...] = ()
+    min_rating: float | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    ordered: bool = False  # whether each user's rows were in the order that they happened
+    repeats_are_lost: bool = False  # whether only the latest event of each user and item was kept
 
 
 def _fate(label: str) -> Any:
@@ -17,10 +32,11 @@ class Account:
     min_rating: float | None = None
     lines_skipped: int = 0  # lines that are not rows, such as a title above the header
     untimed: int = 0  # events kept although their time is missing
+    where: tuple[str, ...] = ()
 
     used: int = _fate("used")
     repeated: int = _fate("repeated")
-    low_rated: int = _fate("low-rated")
+    low_rated: int = _fate("low-rated or disliked")
     blank: int = _fate("blank or not data")
     filtered_out: int = _fate("filtered out")
     no_user: int = _fate("with no user")
@@ -42,6 +58,8 @@ class Account:
         lines = []
         if self.columns:
             lines.append("Columns: " + ", ".join(f"{role} = {name}" for role, name in self.columns.items()))
+        if self.where:
+            lines.append("Only rows where " + ", ".join(self.where))
         if self.rows:
             fates = ", ".join(f"{count:,} {label}" for label, count in self.fates.items() if count)
             lines.append(f"Rows: {self.rows:,} = {fates}")

@@ -1,60 +1,151 @@
-"""A log of events, and the sparse users x items matrices made from it."""
+"""A log: every event, the users and the catalogue, and how it was read."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
 
-from gcvqae.data.account import Account
-from gcvqae.data.describing import describe_log
+from gcvqae.data.account import Account, Reading
+from gcvqae.data.catalogue import Catalogue
+from gcvqae.data.events import Events
+from gcvqae.data.histories import Histories
 from gcvqae.data.ids import Ids
-from gcvqae.data.matrix import binary_matrix
+from gcvqae.kernels.arrays import sorted_order
+from gcvqae.kernels.sparse import starts_of
 
-LATEST_TIME = 3e11  # seconds to beyond the year 9999
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_DAY = 86_400
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Log:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Log(Events):
     """One entry per event, repeats included. Made by `gcvqae.read`."""
 
     users: Ids
-    items: Ids
-    user_codes: np.ndarray  # int32
-    item_codes: np.ndarray  # int32
-    likes: np.ndarray | None = None  # bool; False is seen but not liked; None if every event is a like
-    times: np.ndarray | None = None  # float64 seconds since 1970; NaN where an event has no time
-    weights: np.ndarray | None = None  # float32 rating, quantity or count
-    titles: pa.Array | None = None  # one per item; null where an item has none
+    catalogue: Catalogue  # items with no events follow the others
+    user_indices: np.ndarray  # int32
+    reading: Reading = field(default_factory=Reading)
     account: Account = field(default_factory=Account)
+    is_grouped: bool = False  # whether the events stand by user, oldest first, and not as the rows came
 
     def __len__(self) -> int:
-        return len(self.user_codes)
+        return len(self.user_indices)
 
     def __repr__(self) -> str:
         return f"<Log: {len(self):,} events, {len(self.users):,} users, {len(self.items):,} items>"
+
+    @property
+    def items(self) -> Ids:
+        return self.catalogue.ids
+
+    @property
+    def titles(self) -> pa.Array | None:
+        return self.catalogue.titles
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
 
     @cached_property
-    def seen(self) -> csr_array:
-        return binary_matrix(self.user_codes, self.item_codes, self.shape)
+    def histories(self) -> Histories:
+        """A row for every user."""
+        log = self.grouped()
+        return Histories(
+            starts=starts_of(np.bincount(log.user_indices, minlength=len(self.users))),
+            n_items=len(self.items),
+            users=np.arange(len(self.users)),
+            kind_names=self.kind_names,
+            **log.columns(),
+        )
 
     @cached_property
-    def liked(self) -> csr_array:
+    def seen(self) -> "csr_array":
+        """Users x items: a one for each pair that has an event."""
+        from gcvqae.data.matrix import binary_matrix
+
+        return binary_matrix(self.user_indices, self.item_indices, self.shape)
+
+    @cached_property
+    def liked(self) -> "csr_array":
+        """The same, less the pairs whose latest opinion is a dislike."""
         if self.likes is None:
             return self.seen
-        return binary_matrix(self.user_codes[self.likes], self.item_codes[self.likes], self.shape)
+        return replace(self.histories).liked.to_scipy()  # a copy, so that its working arrays are not kept
+
+    def select(self, events: np.ndarray) -> "Log":
+        """The chosen events, under the same ids and indices."""
+        return replace(self, user_indices=self.user_indices[events], **self.columns(events))
+
+    def grouped(self, rows_break_ties: bool = False) -> "Log":
+        """The events by user, oldest first, and before those any that have no time.
+
+        Unless the rows are known to be in order, a like counts as later than a dislike of the same moment.
+        """
+        if self.is_grouped:
+            return self
+        order = sorted_order(self.user_indices)
+        keys = []
+        if self.likes is not None and not (rows_break_ties or self.reading.ordered):
+            keys.append(self.likes[order])
+        if self.times is not None:
+            keys.append(np.nan_to_num(self.times[order], copy=False, nan=-np.inf))
+        keys.append(self.user_indices[order])
+        if not _are_sorted(keys):
+            order = order[np.lexsort(keys)]
+        return replace(self.select(order), is_grouped=True)
+
+    def without_times(self) -> "Log":
+        """Each user's events keep their order, so the later opinion still wins."""
+        return self if self.times is None else replace(self.grouped(), times=None)
+
+    def without_cold_items(self, least: int = 1) -> "Log":
+        """The catalogue up to the last item that has an event, and of at `least` so many."""
+        n_items = max(int(self.item_indices.max(initial=0)) + 1, least)
+        return self if n_items >= len(self.items) else replace(self, catalogue=self.catalogue.take(np.arange(n_items)))
 
     def describe(self) -> dict[str, Any]:
         """Sizes, sparsity, history lengths, the time span, and what became of each row."""
-        return describe_log(self)
+        liked = self.liked
+        facts: dict[str, Any] = {"users": len(self.users), "items": len(self.items), "likes": liked.nnz}
+        if len(self):
+            has_events = np.bincount(self.item_indices, minlength=len(self.items)) > 0
+            facts["events"] = len(self)
+            facts["items_without_events"] = int(np.count_nonzero(~has_events))
+            facts["sparsity"] = 1 - liked.nnz / (len(self.users) * int(np.count_nonzero(has_events)))
+            facts["likes_per_user"] = _spread(np.diff(liked.indptr))
+            facts["likes_per_item"] = _spread(np.bincount(liked.indices, minlength=len(self.items))[has_events])
+        if self.times is not None and not np.isnan(self.times).all():
+            first, last = np.nanmin(self.times), np.nanmax(self.times)
+            facts["time"] = {"first": _date(first), "last": _date(last)}
+            facts["time"]["span_in_days"] = round(float(last - first) / _DAY, 1)
+        if self.kinds is not None:
+            counts = np.bincount(self.kinds[self.kinds >= 0], minlength=len(self.kind_names))
+            facts["kinds"] = dict(zip(self.kind_names, counts.tolist(), strict=True))
+        if self.titles is not None:
+            facts["items_with_titles"] = len(self.titles) - self.titles.null_count
+        if self.catalogue.attributes:
+            facts["attributes"] = list(self.catalogue.attributes)
+        if self.account.rows:
+            facts["account"] = {"rows": self.account.rows} | asdict(self.account)
+        return facts
 
-    def select(self, events: np.ndarray) -> "Log":
-        """The chosen events, under the same ids and codes."""
-        columns = {name: getattr(self, name) for name in ("user_codes", "item_codes", "likes", "times", "weights")}
-        return replace(self, **{name: column[events] for name, column in columns.items() if column is not None})
+
+def _are_sorted(keys: list[np.ndarray]) -> bool:
+    """As `np.lexsort` would leave them: the last key decides first."""
+    falls = np.zeros(max(len(keys[0]) - 1, 0), bool)
+    for key in keys:
+        falls = (key[1:] < key[:-1]) | (falls & (key[1:] == key[:-1]))
+    return not falls.any()
+
+
+def _spread(counts: np.ndarray) -> dict[str, int]:
+    quantiles = np.quantile(counts, [0, 0.5, 0.9, 1], method="lower").tolist()
+    return dict(zip(["least", "median", "90th_percentile", "most"], quantiles, strict=True))
+
+
+def _date(seconds: float) -> str:
+    return str(np.datetime64(int(seconds), "s"))

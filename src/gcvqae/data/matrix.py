@@ -1,4 +1,4 @@
-"""Small operations on sparse users x items matrices."""
+"""Small operations on SciPy's sparse users x items matrices."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -31,25 +31,9 @@ def keep_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     return csr_array((matrix.data[keep], matrix.indices[keep], kept_before[matrix.indptr]), shape=matrix.shape)
 
 
-def with_values(matrix: csr_array, values: np.ndarray | float = 1.0) -> csr_array:
-    """The same entries holding other values."""
-    data = np.broadcast_to(values, matrix.nnz).astype(np.float32)
-    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def take_rows(matrix: csr_array, rows: np.ndarray) -> csr_array:
-    """matrix[rows], with an empty row for each negative number."""
-    firsts = matrix.indptr[rows]
-    lengths = np.where(rows < 0, 0, matrix.indptr[rows + 1] - firsts)
-    starts = np.append(0, lengths.cumsum())
-    entries = np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
-    parts = matrix.data[entries], matrix.indices[entries], starts.astype(matrix.indptr.dtype)
-    return csr_array(parts, shape=(len(rows), matrix.shape[1]))
-
-
-def matrix_of_rows(rows: list[np.ndarray], width: int) -> csr_array:
-    """A binary matrix from each row's column numbers. Negative ones are left out."""
-    rows = [np.array(sorted(set(row[row >= 0].tolist())), np.int32) for row in rows]
-    starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
-    columns = np.concatenate([np.empty(0, np.int32), *rows])
-    return csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))
+def has_cells(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Whether the matrix has an entry at each row and column. The two broadcast."""
+    width = np.int64(matrix.shape[1])
+    cells = np.append(np.sort(entry_rows(matrix) * width + matrix.indices), np.iinfo(np.int64).max)
+    wanted = rows * width + columns
+    return cells[np.searchsorted(cells, wanted)] == wanted

@@ -1,77 +1,85 @@
-"""Putting logs under the same ids, joining them, and dropping their repeats."""
+"""Putting logs under the same ids, and joining them."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from gcvqae.data.catalogue import Catalogue
+from gcvqae.data.events import stacked_columns
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.log import Log
-from gcvqae.data.matrix import binary_matrix, entry_rows
 
 
-def distinct_pairs(log: Log) -> Log:
-    """One event per user and item, in that order. It is a like if any was, and has the latest time."""
-    if log.likes is None and log.times is None:  # the matrix is quicker to make than a sort, and is needed anyway
-        seen = binary_matrix(log.user_codes, log.item_codes, log.shape)
-        distinct = replace(log, user_codes=entry_rows(seen), item_codes=seen.indices, weights=None)
-        vars(distinct)["seen"] = seen
-        return distinct
-    cells = log.user_codes.astype(np.int64) * len(log.items) + log.item_codes
-    cells, likes, times = cells[order := cells.argsort()], None, None
-    firsts = np.flatnonzero(np.diff(cells, prepend=-1))
-    if log.likes is not None:
-        likes = np.logical_or.reduceat(log.likes[order], firsts)
-    if log.times is not None:
-        times = np.fmax.reduceat(log.times[order], firsts)
-    users, items = (codes.astype(np.int32) for codes in np.divmod(cells[firsts], len(log.items)))
-    return replace(log, user_codes=users, item_codes=items, likes=likes, times=times, weights=None)
+def under_items(log: Log, catalogue: Catalogue) -> Log:
+    """The events on the items of `catalogue`, with their indices. Every user stays."""
+    if log.catalogue is catalogue:
+        return log
+    item_indices = catalogue.ids.find(log.items)[log.item_indices]
+    return replace(log, catalogue=catalogue, item_indices=item_indices).select(item_indices != UNKNOWN)
 
 
-def under_items(log: Log, items: Ids) -> Log:
-    """The events on `items`, with their codes. Every user stays."""
-    item_codes = items.find(log.items)[log.item_codes]
-    return replace(log, items=items, item_codes=item_codes, titles=None).select(item_codes != UNKNOWN)
+def with_catalogue(log: Log, catalogue: Catalogue, adds_items: bool = True) -> Log:
+    """The log with these titles and attributes. Items that it lacks follow its own, if their ids are of its type."""
+    ids = log.items
+    if adds_items:
+        is_added = (ids.find(catalogue.ids) == UNKNOWN) & ids.fits_type(catalogue.ids)
+        ids = ids.extended(catalogue.ids.take(np.flatnonzero(is_added)), "item")
+    return replace(log, catalogue=catalogue.describing(ids))
 
 
-def _extended(old: Ids, new: Ids) -> Ids:
-    added = new.take(np.flatnonzero(old.find(new) == UNKNOWN))
-    with suppress(pa.ArrowInvalid):  # integer ids stay integers if the new ones are too
-        kind = old.values.type if not pa.types.is_integer(old.values.type) or not len(added) else pa.int64()
-        if (same_kind := added.values.cast(kind)).cast(pa.large_string()).equals(added.text):
-            return Ids(pa.concat_arrays([old.values.cast(kind), same_kind]))
-    return Ids(pa.concat_arrays([old.text, added.text]))
+def joined(old: Log, new: Log, n_learnt_items: int) -> Log:
+    """All events of both. Users and the first `n_learnt_items` items keep their indices.
 
-
-def joined(old: Log, new: Log) -> Log:
-    """All events of both. The old codes stay, and new users and items follow them."""
-    users, items = _extended(old.users, new.users), _extended(old.items, new.items)
-
-    def both(name: str, filler: float | bool) -> np.ndarray | None:
-        columns = [(getattr(log, name), len(log)) for log in (old, new)]
-        if all(column is None for column, _ in columns):
-            return None
-        return np.concatenate([np.full(size, filler) if column is None else column for column, size in columns])
-
-    def titles_from(log: Log) -> pa.Array:
-        codes = log.items.find(items)
-        return log.titles.cast(pa.large_string()).take(pa.array(codes, mask=codes == UNKNOWN))  # type: ignore[union-attr]
-
-    if (times := both("times", np.nan)) is not None:  # a log with no times is older or newer than the one with them
-        if old.times is None:
-            times[: len(old)] = np.nanmin(times)
-        if new.times is None:
-            times[len(old) :] = np.nanmax(times)
-    titles = [titles_from(log) for log in (new, old) if log.titles is not None]
-    return Log(
-        users,
-        items,
-        np.concatenate([old.user_codes, users.find(new.users)[new.user_codes]]),
-        np.concatenate([old.item_codes, items.find(new.items)[new.item_codes]]),
-        both("likes", True),
-        times,
-        titles=pc.coalesce(*titles) if titles else None,
+    An event of `new` that `old` already has, at the same time, is not added again.
+    """
+    users = _with_new_ids(old.users, new.users, "user")
+    catalogue = _joined_catalogue(old, new, n_learnt_items)
+    old, new = old.grouped(), under_items(new.grouped(), catalogue)
+    new = replace(new, users=users, user_indices=users.find(new.users)[new.user_indices])
+    columns, kind_names = stacked_columns([old, new])
+    both = replace(
+        old,
+        users=users,
+        catalogue=catalogue,
+        user_indices=np.concatenate([old.user_indices, new.user_indices]),
         account=new.account,
+        is_grouped=False,
+        kind_names=kind_names,
+        **columns,
     )
+    if old.times is not None and new.times is not None:
+        both = both.select(~_already_stored(both, len(old)))
+    elif both.times is not None:  # a log with no times is older or newer than the one with them
+        untimed, edge = (slice(len(old)), np.nanmin) if old.times is None else (slice(len(old), None), np.nanmax)
+        both.times[untimed] = edge(both.times)
+    return both.grouped(rows_break_ties=True)
+
+
+def _with_new_ids(old: Ids, new: Ids, role: str) -> Ids:
+    return old.extended(new.take(np.flatnonzero(old.find(new) == UNKNOWN)), role)
+
+
+def _joined_catalogue(old: Log, new: Log, n_learnt_items: int) -> Catalogue:
+    """Items that get their first events move ahead of those that still have none."""
+    ids = _with_new_ids(old.items, new.items, "item")
+    is_cold = np.arange(len(ids)) >= n_learnt_items
+    is_cold[ids.find(new.items)[new.item_indices]] = False
+    ids = ids.take(np.argsort(is_cold, kind="stable"))
+    return old.catalogue.describing(ids).revised_by(new.catalogue)
+
+
+def _already_stored(both: Log, n_old: int) -> np.ndarray:
+    """Marks each new event that has an old twin of its own, as when two exports overlap."""
+    assert both.times is not None
+    overlap = np.flatnonzero(both.times >= np.nanmin(both.times[n_old:], initial=np.inf))
+    columns = [both.user_indices, both.item_indices, both.times, both.kinds, both.likes]
+    keys = [column[overlap] for column in columns if column is not None]
+    order = np.lexsort(keys)  # it is stable, so within a group of twins the old ones come first
+    starts_group = np.ones(len(order), bool)
+    starts_group[1:] = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
+    groups, events = starts_group.cumsum() - 1, overlap[order]
+    place_in_group = np.arange(len(order)) - np.flatnonzero(starts_group)[groups]
+    n_old_twins = np.bincount(groups, events < n_old)[groups]
+    is_stored = np.zeros(len(both), bool)
+    is_stored[events] = (events >= n_old) & (place_in_group < 2 * n_old_twins)
+    return is_stored

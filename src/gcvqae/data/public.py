@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gcvqae.data.log import Log
-from gcvqae.data.reading import read
+from gcvqae.data.reading.events import read
 from gcvqae.errors import GcvqaeError, require
 
 

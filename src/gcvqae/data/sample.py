@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from gcvqae.data.log import Log
-from gcvqae.data.reading import read
+from gcvqae.data.reading.events import read
 
 _RANGES = {
     "coffee": "kettle, grinder, cafetiere, espresso cup, milk jug, filter papers, bean tin, tamper",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gcvqae.data.matrix import row_lengths
+from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, find_hits, user_metrics
 
@@ -20,19 +20,22 @@ def _quarters(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def by_history_length(holdout: Holdout, lists: Mapping[str, np.ndarray]) -> Breakdown:
     """NDCG@100 of each model's lists."""
-    tops, labels = _quarters(lengths := row_lengths(holdout.queries.histories))
-    groups, found = np.searchsorted(tops, lengths), {}
+    lengths = holdout.queries.histories.liked.lengths
+    tops, labels = _quarters(lengths)
+    groups, means = np.searchsorted(tops, lengths), {}
     for name, items in lists.items():
-        scores = user_metrics(find_hits(items, holdout.targets), row_lengths(holdout.targets), 100)[DECIDING_METRIC]
-        found[name] = (np.bincount(groups, scores) / np.bincount(groups)).tolist()
-    return labels, found
+        scores = user_metrics(find_hits(items, holdout.wanted), row_lengths(holdout.wanted), 100)[DECIDING_METRIC]
+        means[name] = (np.bincount(groups, scores) / np.bincount(groups)).tolist()
+    return labels, means
 
 
 def by_item_popularity(holdout: Holdout, lists: Mapping[str, np.ndarray]) -> Breakdown:
     """The share of the targets that each model's lists hold."""
-    tops, labels = _quarters(counts := holdout.item_counts[holdout.targets.indices])
-    wanted, found = np.bincount(np.searchsorted(tops, counts)), {}
+    item_counts = column_lengths(holdout.train.liked)
+    target_counts = item_counts[holdout.wanted.indices]
+    tops, labels = _quarters(target_counts)
+    n_wanted, shares = np.bincount(np.searchsorted(tops, target_counts)), {}
     for name, items in lists.items():
-        groups = np.searchsorted(tops, holdout.item_counts[items[find_hits(items, holdout.targets)]])
-        found[name] = (np.bincount(groups, minlength=len(tops)) / wanted).tolist()
-    return labels, found
+        groups = np.searchsorted(tops, item_counts[items[find_hits(items, holdout.wanted)]])
+        shares[name] = (np.bincount(groups, minlength=len(tops)) / n_wanted).tolist()
+    return labels, shares

@@ -1,55 +1,64 @@
-"""Data to train on, and the hidden items that a model trained on it should find."""
+"""The one evaluator: histories, the hidden items that their lists should find, and the data left to train on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-import torch
 from scipy.sparse import csr_array
 
-from gcvqae.data.matrix import column_lengths, row_lengths
+from gcvqae.data.log import Log
+from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation, Scorecard
-from gcvqae.kernels.team import Team
-from gcvqae.kernels.threads import spans
-from gcvqae.ranking import Queries, Scorer, chunks, rank
+from gcvqae.scoring.fallback import WithFallback
+from gcvqae.scoring.top_lists import Lists, Queries, chunks, top_lists
+
+ListMaker = Callable[[WithFallback, Queries, int], Lists]
 
 
 @dataclass(frozen=True, eq=False)
-class Holdout:
-    train: csr_array  # every user's row; empty for a held-out user
-    users: np.ndarray  # whose each query is, in random order; a user may have several
+class Targets:
+    """A target that the model does not know, or may not list, counts as a miss."""
+
+    users: np.ndarray  # whose each query is; a user may have several
     queries: Queries
-    targets: csr_array
-    team: Team = field(default_factory=Team)  # the ranks that share the ranking
+    wanted: csr_array  # queries x items. It is wider than the catalogue if some targets are outside that.
 
     def __len__(self) -> int:
         return len(self.users)
 
-    @cached_property
-    def item_counts(self) -> np.ndarray:
-        return column_lengths(self.train)
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, users=self.users[rows], queries=self.queries.take(rows), wanted=self.wanted[rows])
 
-    def rows(self, chosen: slice | np.ndarray) -> "Holdout":
-        return replace(self, users=self.users[chosen], queries=self.queries.rows(chosen), targets=self.targets[chosen])
-
-    def scorecard(self, cutoffs: Sequence[int] = CUTOFFS) -> Scorecard:
-        return Scorecard(self.item_counts, int(np.count_nonzero(row_lengths(self.train))), cutoffs)
-
-    def judge(self, items: np.ndarray, cutoffs: Sequence[int] = CUTOFFS) -> Evaluation:
+    def judge(self, scorer: WithFallback, items: np.ndarray, cutoffs: Sequence[int] = CUTOFFS) -> Evaluation:
         """The metrics of ready lists."""
-        card = self.scorecard(cutoffs)
-        card.add(items, self.targets, row_lengths(self.targets))
+        card = self._scorecard(scorer, cutoffs)
+        card.add(items, self.wanted)
         return card.result().by_user(self.users)
 
-    def evaluate(self, scorer: Scorer, cutoffs: Sequence[int] = CUTOFFS) -> Evaluation:
+    def evaluate(
+        self, scorer: WithFallback, cutoffs: Sequence[int] = CUTOFFS, make_lists: ListMaker = top_lists
+    ) -> Evaluation:
         """Rank the whole catalogue for every query."""
-        card = self.scorecard(cutoffs)
-        for chunk in chunks(len(self), max(cutoffs)):
-            queries, targets = self.queries.rows(chunk), self.targets[chunk]
-            found = self.team.map(
-                lambda share: {"items": torch.from_numpy(rank(scorer, share, max(cutoffs)).items)},
-                [queries.rows(slice(*span)) for span in spans(len(queries), self.team.size)],
-            )
-            card.add(np.concatenate([part["items"] for part in found]), targets, row_lengths(targets))
+        card = self._scorecard(scorer, cutoffs)
+        for rows in chunks(len(self), max(cutoffs)):
+            lists = make_lists(scorer, self.queries.take(rows), max(cutoffs))
+            card.add(lists.items, self.wanted[rows])
         return card.result().by_user(self.users)
+
+    def _scorecard(self, scorer: WithFallback, cutoffs: Sequence[int]) -> Scorecard:
+        allowed = self.queries.allowed
+        n_listable = scorer.n_items if allowed is None else int(np.count_nonzero(allowed))
+        return Scorecard(scorer.item_counts, scorer.n_users, n_listable, cutoffs)
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout(Targets):
+    train: Log  # under the ids of the whole log, so a held-out user has an empty history
+
+
+def unseen_targets(liked: csr_array, seen: csr_array) -> tuple[np.ndarray, csr_array]:
+    """The rows that like something which they have not seen before, and those likes."""
+    new = (liked - liked.multiply(seen)).tocsr()
+    rows = np.flatnonzero(row_lengths(new))
+    return rows, new[rows]

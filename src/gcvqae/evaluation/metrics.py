@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from gcvqae.data.matrix import entry_rows
+from gcvqae.data.matrix import has_cells, row_lengths
 from gcvqae.kernels.top_k import NO_ITEM
 
 CUTOFFS = (10, 20, 50, 100)
@@ -15,10 +15,7 @@ DECIDING_METRIC = "ndcg@100"
 
 def find_hits(items: np.ndarray, targets: csr_array) -> np.ndarray:
     """Whether each listed item is one of its row's targets."""
-    width = np.int64(targets.shape[1])
-    listed = np.arange(len(items))[:, None] * width + items
-    wanted = np.append(np.sort(entry_rows(targets) * width + targets.indices), np.iinfo(np.int64).max)
-    return (wanted[np.searchsorted(wanted, listed)] == listed) & (items != NO_ITEM)
+    return has_cells(targets, np.arange(len(items))[:, None], items) & (items != NO_ITEM)
 
 
 def ideal_gain(n_targets: np.ndarray, k: int) -> np.ndarray:
@@ -84,14 +81,14 @@ class Evaluation:
 class Scorecard:
     """Adds up lists a chunk at a time, so that they need not all be held."""
 
-    def __init__(self, item_counts: np.ndarray, n_users: int, cutoffs: Sequence[int] = CUTOFFS) -> None:
+    def __init__(self, item_counts: np.ndarray, n_users: int, n_listable: int, cutoffs: Sequence[int]) -> None:
+        self.n_listable = n_listable
         self.surprise = -np.log2(np.maximum(item_counts, 1) / max(n_users, 1))
         self.listed = {k: np.zeros(len(item_counts), bool) for k in cutoffs}
         self.parts: list[dict[str, np.ndarray]] = []
 
-    def add(self, items: np.ndarray, targets: csr_array, n_targets: np.ndarray) -> None:
-        """`n_targets` also counts the targets that are outside the catalogue, and so can only be missed."""
-        hits = find_hits(items, targets)
+    def add(self, items: np.ndarray, targets: csr_array) -> None:
+        hits, n_targets = find_hits(items, targets), row_lengths(targets)
         part: dict[str, np.ndarray] = {}
         for k, listed in self.listed.items():
             top, filled = items[:, :k], items[:, :k] != NO_ITEM
@@ -102,4 +99,5 @@ class Scorecard:
 
     def result(self) -> Evaluation:
         per_user = {name: np.concatenate([part[name] for part in self.parts]) for name in self.parts[0]}
-        return Evaluation(per_user, {f"coverage@{k}": float(listed.mean()) for k, listed in self.listed.items()})
+        coverage = {f"coverage@{k}": float(listed.sum() / self.n_listable) for k, listed in self.listed.items()}
+        return Evaluation(per_user, coverage)

@@ -6,16 +6,15 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from gcvqae.data.log import Log
-from gcvqae.data.matrix import column_lengths, entry_rows, keep_entries, row_lengths
-from gcvqae.data.merging import distinct_pairs
-from gcvqae.data.recency import clock_of, recent_likes
+from gcvqae.data.matrix import column_lengths, entry_rows, has_cells, keep_entries, row_lengths
 from gcvqae.errors import GcvqaeError
-from gcvqae.evaluation.holdout import Holdout
-from gcvqae.ranking import Queries
+from gcvqae.evaluation.holdout import Holdout, unseen_targets
+from gcvqae.scoring.top_lists import Queries
 
 PARTS = 5  # a user hides one part in five
 PAPER_MIN_ITEMS = 5
 MIN_USERS_TO_VALIDATE = 50
+MOST_TEST_USERS = 20_000
 _MOST_VALIDATION_USERS = 3000
 DESCRIPTIONS = {
     "users": "A fifth of the users were left out of training. Each showed 80% of their items and hid the rest.",
@@ -24,96 +23,109 @@ DESCRIPTIONS = {
 }
 
 
-def hide_part(matrix: csr_array, seed: int, part: int = 0) -> tuple[csr_array, csr_array]:
-    """Each row's shown and hidden entries. A row of two or more hides at least one; parts differ in which."""
+def split_log(log: Log, split: str, seed: int) -> Holdout:
+    """By a name from DESCRIPTIONS. Only the split by time passes times on to the model."""
+    splitters = {"users": split_users, "interactions": split_interactions, "time": split_time}
+    if split not in splitters:
+        raise GcvqaeError(f"There is no split {split!r}. The splits are: {', '.join(splitters)}.")
+    log = log.without_cold_items().grouped()
+    holdout = splitters[split](log if split == "time" else log.without_times(), seed)
+    if len(holdout) < 2:
+        raise GcvqaeError(f"The log is too small to split by {split}: fewer than two users have items to hide.")
+    return holdout
+
+
+def split_users(log: Log, seed: int) -> Holdout:
+    """Hold out a fifth of the users whole."""
+    n_long = np.count_nonzero(row_lengths(log.liked) >= PAPER_MIN_ITEMS)
+    users = shuffled_users(log.liked, seed, PAPER_MIN_ITEMS if n_long >= MIN_USERS_TO_VALIDATE else 2)
+    users = users[: min(len(users) // PARTS, MOST_TEST_USERS)]
+    return _new_user_holdout(log, users, log.liked[users], without_users(log, users), seed)
+
+
+def split_interactions(log: Log, seed: int) -> Holdout:
+    """Every user stays in training and hides a fifth of their items."""
+    hidden = hidden_part(log.liked, seed)
+    return _known_user_holdout(log.select(~has_cells(hidden, log.user_indices, log.item_indices)), hidden, seed)
+
+
+def split_time(log: Log, seed: int) -> Holdout:
+    """Every training event precedes every target. Events at one moment stay together."""
+    if log.times is None:
+        raise GcvqaeError("A split by time needs times. Name their column with --time-column.")
+    if log.reading.repeats_are_lost:
+        raise GcvqaeError(
+            "A split by time needs every event, and this model's file has only each user's latest on each item. "
+            "Give the log itself."
+        )
+    n_untimed = np.count_nonzero(np.isnan(log.times))
+    if n_untimed:
+        raise GcvqaeError(f"A split by time needs every event's time, and {n_untimed:,} have none.")
+    is_past = log.times < np.quantile(log.times, 1 - 1 / PARTS, method="higher")
+    if not is_past.any():
+        raise GcvqaeError("A split by time needs earlier and later events, and nearly all of these are at one time.")
+    return _known_user_holdout(log.select(is_past), log.select(~is_past).liked, seed)
+
+
+def validation_split(log: Log, seed: int) -> Holdout | None:
+    """Up to a fifth of the users, or None for too small a log. Few users take more turns, to cut noise."""
+    users = shuffled_users(log.liked, seed + 1, min_items=2)
+    if len(users) < MIN_USERS_TO_VALIDATE:
+        return None
+    users = users[: min(len(users) // PARTS, _MOST_VALIDATION_USERS)]
+    turns = min(PARTS, round(2 * _MOST_VALIDATION_USERS / len(users)))
+    log = log.without_times()
+    holdout = learnable_holdout(log, users, without_users(log, users), seed, min_items=2, turns=turns)
+    return holdout if 2 * len(holdout) >= turns * MIN_USERS_TO_VALIDATE // PARTS else None
+
+
+def learnable_holdout(
+    log: Log, users: np.ndarray, train: Log, seed: int, min_items: int = PAPER_MIN_ITEMS, turns: int = 1
+) -> Holdout:
+    """Users who are not in `train` hide only items that are, as in the paper. Others say nothing about a model."""
+    likes = log.liked[users]
+    likes = keep_entries(likes, column_lengths(train.liked)[likes.indices] > 0)
+    enough = np.flatnonzero(row_lengths(likes) >= min_items)
+    return _new_user_holdout(log, users[enough], likes[enough], train, seed, turns)
+
+
+def hidden_part(matrix: csr_array, seed: int, part: int = 0) -> csr_array:
+    """A row of two or more entries hides at least one. The parts differ in which."""
     rows, lengths = entry_rows(matrix), row_lengths(matrix)
+    shuffled = np.argsort(rows + np.random.default_rng(seed).random(matrix.nnz))
     places = np.empty(matrix.nnz, np.int64)
-    places[np.argsort(rows + np.random.default_rng(seed).random(matrix.nnz))] = np.arange(matrix.nnz)
+    places[shuffled] = np.arange(matrix.nnz) - matrix.indptr[rows]
     sizes = np.where(lengths > 1, np.maximum(lengths // PARTS, 1), 0)[rows]
-    hidden = (places - matrix.indptr[rows] - part * sizes) % lengths[rows] < sizes
-    return keep_entries(matrix, ~hidden), keep_entries(matrix, hidden)
+    return keep_entries(matrix, (places - part * sizes) % lengths[rows] < sizes)
 
 
-def without_users(matrix: csr_array, users: np.ndarray) -> csr_array:
-    kept = np.ones(matrix.shape[0], bool)
-    kept[users] = False
-    return keep_entries(matrix, np.repeat(kept, row_lengths(matrix)))
+def without_users(log: Log, users: np.ndarray) -> Log:
+    is_kept = np.ones(len(log.users), bool)
+    is_kept[users] = False
+    return log.select(is_kept[log.user_indices])
 
 
 def shuffled_users(matrix: csr_array, seed: int, min_items: int = 1) -> np.ndarray:
     return np.random.default_rng(seed).permutation(np.flatnonzero(row_lengths(matrix) >= min_items))
 
 
-def new_user_holdout(
-    matrix: csr_array, users: np.ndarray, train: csr_array, seed: int, min_items: int = PAPER_MIN_ITEMS, turns: int = 1
-) -> Holdout:
-    """Users who are not in `train` show most of their items and hide the rest, another part in each turn.
-
-    The catalogue is what `train` has.
-    """
-    catalogue, held = column_lengths(train) > 0, matrix[users]
-    held = keep_entries(held, catalogue[held.indices])
-    enough = np.flatnonzero(row_lengths(held) >= min_items)
-    parts = zip(*(hide_part(held[enough], seed, part) for part in range(turns)), strict=True)
-    shown, hidden = (vstack(matrices, format="csr") for matrices in parts)
-    return Holdout(train, np.tile(users[enough], turns), Queries(shown, shown, allowed=catalogue), hidden)
+def _new_user_holdout(log: Log, users: np.ndarray, likes: csr_array, train: Log, seed: int, turns: int = 1) -> Holdout:
+    """Each user hides another part of their `likes` in each turn, and shows the rest of their events."""
+    hidden = vstack([hidden_part(likes, seed, part) for part in range(turns)], format="csr")
+    users = np.tile(users, turns)
+    histories = replace(log.histories.take(users), users=None)
+    shown = histories.select(~has_cells(hidden, histories.event_rows, histories.item_indices))
+    return Holdout(users, Queries(shown, _catalogue_of(train)), hidden, train)
 
 
-def split_users(matrix: csr_array, n_held: int, seed: int, min_items: int = PAPER_MIN_ITEMS) -> Holdout:
-    """Hold out whole users, as the paper does."""
-    users = shuffled_users(matrix, seed, min_items)[:n_held]
-    return new_user_holdout(matrix, users, without_users(matrix, users), seed, min_items)
+def _known_user_holdout(train: Log, later_likes: csr_array, seed: int) -> Holdout:
+    """Users keep their place in `train`, and `later_likes` holds what else they liked."""
+    users, wanted = unseen_targets(later_likes, train.seen)
+    rows = np.random.default_rng(seed).permutation(len(users))
+    rows = rows[row_lengths(train.seen)[users[rows]] > 0][:MOST_TEST_USERS]
+    return Holdout(users[rows], Queries(train.histories.take(users[rows]), _catalogue_of(train)), wanted[rows], train)
 
 
-def validation_split(matrix: csr_array, seed: int) -> Holdout | None:
-    """Up to a fifth of the users, or None for too small a log. Few users take more turns, to cut noise."""
-    users = shuffled_users(matrix, seed + 1, min_items=2)
-    if len(users) < MIN_USERS_TO_VALIDATE:
-        return None
-    users = users[: min(len(users) // PARTS, _MOST_VALIDATION_USERS)]
-    turns = min(PARTS, round(2 * _MOST_VALIDATION_USERS / len(users)))
-    holdout = new_user_holdout(matrix, users, without_users(matrix, users), seed, 2, turns)
-    return holdout if 2 * len(holdout) >= turns * MIN_USERS_TO_VALIDATE // PARTS else None
-
-
-def known_user_holdout(train: csr_array, hidden: csr_array, seed: int, most: int | None = None) -> Holdout:
-    """Users keep their place in `train`, and `hidden` holds what else they liked."""
-    catalogue = column_lengths(train) > 0
-    hidden = keep_entries(hidden, catalogue[hidden.indices])
-    users = shuffled_users(hidden, seed)
-    users = users[row_lengths(train)[users] > 0][:most]
-    shown = train[users]
-    return Holdout(train, users, Queries(shown, shown, allowed=catalogue, users=users), hidden[users])
-
-
-def split_interactions(matrix: csr_array, seed: int, most: int | None = None) -> Holdout:
-    """Every user stays in training and hides a fifth of their items. At most `most` of them are judged."""
-    return known_user_holdout(*hide_part(matrix, seed), seed, most)
-
-
-def before_cut(log: Log) -> np.ndarray:
-    """Marks the first four fifths of the events. Events at one moment stay together."""
-    if log.times is None:
-        raise GcvqaeError("A split by time needs times. Name their column with --time-column.")
-    if untimed := np.count_nonzero(np.isnan(log.times)):
-        raise GcvqaeError(f"A split by time needs every event's time, and {untimed:,} have none.")
-    before = log.times < np.quantile(log.times, 1 - 1 / PARTS, method="higher")
-    if not before.any():
-        raise GcvqaeError("A split by time needs earlier and later events, and nearly all of these are at one time.")
-    return before
-
-
-def split_time(log: Log, seed: int, most: int | None = None) -> Holdout:
-    """Every training event precedes every target. A target is an item that its user had not seen before."""
-    before = before_cut(log)
-    past, future = log.select(before), log.select(~before).liked
-    train = recent_likes(past, clock_of(distinct_pairs(past)))
-    return known_user_holdout(train, (future - future.multiply(past.seen)).tocsr(), seed, most)
-
-
-def hiding_disliked(holdout: Holdout, log: Log) -> Holdout:
-    """Low-rated items are seen, so they stay out of the lists, as they do in use."""
-    if log.likes is None:
-        return holdout
-    excluded = holdout.queries.histories + (log.seen - log.liked)[holdout.users]
-    return replace(holdout, queries=replace(holdout.queries, excluded=excluded))
+def _catalogue_of(train: Log) -> np.ndarray:
+    """A model that was trained on these events alone would know no other item."""
+    return np.bincount(train.item_indices, minlength=len(train.items)) > 0

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae import insight
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import CUTOFFS, DECIDING_METRIC, Evaluation
-from gcvqae.experiments.comparison import Comparison, Outcome
-from gcvqae.experiments.splitting import split_log
-from gcvqae.fitting import fit, read_likes, running
-from gcvqae.models import DEFAULT, options_for
-from gcvqae.models.base import Options
-from gcvqae.models.popular import Popular
-from gcvqae.ranking import rank
-from gcvqae.training.run import Run
+from gcvqae.evaluation.splits import split_log
+from gcvqae.experiments.comparison import Comparison
+from gcvqae.experiments.outcome import Outcome
+from gcvqae.fitting import fit, read_likes
+from gcvqae.models import DEFAULT, Options, Popular, options_for
+from gcvqae.recommender import Recommender
+from gcvqae.scoring.similarity import user_codes
+from gcvqae.scoring.top_lists import top_lists
+from gcvqae.training.run import Run, running
 
 DEFAULT_MODELS = (DEFAULT, "gcvqae", "sparse-ease", "wmf")
 
@@ -37,10 +37,7 @@ def evaluate(
     """
     with running(seed, **settings) as run:
         holdout = split_log(read_likes(log), split, seed)
-        trained, _ = fit(options_for(model), holdout.train, run)
-        if run.interrupted:
-            raise KeyboardInterrupt
-        return holdout.evaluate(trained, cutoffs)
+        return holdout.evaluate(_trained(options_for(model), holdout, run).scorer, cutoffs)
 
 
 def compare(
@@ -66,12 +63,13 @@ def compare(
         chosen = {label: options_for(model) for label, model in models.items()}
     else:
         listed = [options_for(model) for model in ([models] if isinstance(models, str) else models)]
-        if len(chosen := {options.name: options for options in listed}) < len(listed):
+        chosen = {options.name: options for options in listed}
+        if len(chosen) < len(listed):
             raise GcvqaeError("A model is listed twice. Give a dict of labels to models to compare its settings.")
     outcomes, failures = {}, {}
     with running(seed, **settings) as run:
         run.seconds = None if minutes is None else 60 * minutes
-        holdout = split_log(log := read_likes(log), split, seed)
+        holdout = split_log(read_likes(log), split, seed)
         outcomes[Popular.name] = _outcome(Popular(), holdout, run)
         for name, options in chosen.items():
             try:
@@ -82,17 +80,24 @@ def compare(
             except Exception as error:
                 failures[name] = str(error) if isinstance(error, GcvqaeError) else f"{type(error).__name__}: {error}"
     ranked = sorted(outcomes.items(), key=lambda named: -named[1].evaluation[DECIDING_METRIC])
-    return Comparison(log, split, holdout, dict(ranked), failures)
+    return Comparison(split, holdout, dict(ranked), failures)
+
+
+def _trained(options: Options, holdout: Holdout, run: Run) -> Recommender:
+    if not run.interrupted:
+        saved = fit(options, holdout.train, run)
+    if run.interrupted:  # half a training is no fair entry
+        raise KeyboardInterrupt
+    return Recommender(saved, run.scoring_device)
 
 
 def _outcome(options: Options, holdout: Holdout, run: Run) -> Outcome:
-    if not run.interrupted:
-        model, report = fit(options, holdout.train, run)
-    if run.interrupted:  # half a training is no fair entry
-        raise KeyboardInterrupt
-    rank(model, holdout.queries.rows(slice(8)), 1)  # so that loading kernels does not count as scoring
+    model = _trained(options, holdout, run)
+    top_lists(model.scorer, holdout.queries.take(np.arange(2)), 1)  # so that loading kernels does not count as scoring
     started = time.perf_counter()
-    lists = rank(model, holdout.queries, max(CUTOFFS)).items
-    seconds, codes = time.perf_counter() - started, insight.codes(model, holdout.queries.histories)
+    lists = top_lists(model.scorer, holdout.queries, max(CUTOFFS)).items
+    seconds = time.perf_counter() - started
+    codes = user_codes(model.scorer, holdout.queries.histories)
     code_counts = None if codes is None else np.bincount(codes.ravel(), minlength=getattr(options, "codes", 0))
-    return Outcome(model.options.model_dump(), holdout.judge(lists), lists, report, seconds, code_counts)
+    evaluation = holdout.judge(model.scorer, lists)
+    return Outcome(model.options.model_dump(), evaluation, lists, model.report, seconds, code_counts)

@@ -7,35 +7,23 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from gcvqae.data.log import Log
 from gcvqae.data.matrix import entry_rows
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
+from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.significance import LEVEL, holm, interval, paired_p_value
+from gcvqae.experiments.outcome import Outcome
+from gcvqae.experiments.report import render
 from gcvqae.io.files import NOWHERE, FilePath, Origin, make_folder, replacing
 from gcvqae.io.results import Result, trec_ids, write_tables
 from gcvqae.kernels.top_k import NO_ITEM
-from gcvqae.training.report import TrainingReport
-
-
-@dataclass(frozen=True)
-class Outcome:
-    options: dict[str, Any]
-    evaluation: Evaluation
-    lists: np.ndarray  # item codes, a row for each of the holdout's users
-    report: TrainingReport
-    scoring_seconds: float
-    code_counts: np.ndarray | None  # how often the test users' groups chose each code
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """Several models' results on one split, the best first."""
 
-    log: Log
     split: str
     holdout: Holdout
     outcomes: dict[str, Outcome]  # best first
@@ -121,7 +109,8 @@ class Comparison:
     def write_runs(self, folder: FilePath) -> None:
         """MODEL.trec for each model, and the targets as qrels.txt."""
         make_folder(folder, self._origin)
-        users, items, targets = self.log.users.text.take(self.holdout.users), self.log.items.text, self.holdout.targets
+        log, targets = self.holdout.train, self.holdout.wanted
+        users, items = log.users.text.take(self.holdout.users), log.items.text
         for name, outcome in self.outcomes.items():
             rows, places = (outcome.lists != NO_ITEM).nonzero()
             lists = {
@@ -135,13 +124,12 @@ class Comparison:
 
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML file."""
-        from gcvqae.experiments.report import render
-
-        self._write_text(path, render(self))
+        page = render(self.verdict, self.summary(), self.split, self.holdout, self.outcomes, self.failures)
+        self._write_text(path, page)
 
     @property
     def _origin(self) -> Origin:
-        return NOWHERE.including(self.log)
+        return NOWHERE.including(self.holdout.train)
 
     def _write_text(self, path: FilePath, text: str) -> None:
         with replacing(path, self._origin) as scratch:

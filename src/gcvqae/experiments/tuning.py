@@ -4,23 +4,24 @@ import hashlib
 import math
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from gcvqae import __version__
 from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
-from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
-from gcvqae.experiments.splitting import split_log
+from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, split_log, validation_split
 from gcvqae.experiments.study_file import study_storage
-from gcvqae.fitting import fit, read_likes, running, train, validated
+from gcvqae.fitting import fit, read_likes, train, trainer_for, validated
 from gcvqae.io.files import NOWHERE, FilePath
-from gcvqae.models import DEFAULT, options_for
-from gcvqae.models.base import Options
+from gcvqae.models import DEFAULT, Options, options_for
 from gcvqae.recommender import Recommender
 from gcvqae.support.settings import Search
-from gcvqae.training.run import Observer, Run
+from gcvqae.support.version import VERSION
+from gcvqae.training.progress import Observer
+from gcvqae.training.run import Run, running
 
 DEFAULT_TRIALS = 20
 
@@ -65,20 +66,22 @@ def tune(
     """
     optuna, fixed, log = require("optuna", "tune"), options_for(model), read_likes(log)
     space = {name: search for name, search in fixed.search_space().items() if name not in fixed.model_fields_set}
-    holdout = validation_split(log.liked, seed) if split == "users" else split_log(log, split, seed)
+    learnt = log.without_cold_items()
+    holdout = validation_split(learnt, seed) if split == "users" else split_log(log, split, seed)
     if holdout is None:
         raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
     wanted = 1 if not space else trials or (DEFAULT_TRIALS if minutes is None else math.inf)
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
     # The options alone do not say which were set: one that is set to its default is not searched.
-    problem = f"{__version__} {fixed!r} {space} {split} {seed}"
+    problem = f"{VERSION} {fixed!r} {space} {split} {seed}"
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with running(seed, **settings) as run, study_storage(study, NOWHERE.including(log)) as storage:
             search = _open_study(optuna, storage, log, problem, seed)
             progress = settings.get("progress", False)
-            _search(optuna, search, fixed, space, holdout, split, run, wanted, deadline, progress)
+            quality_of = partial(_quality, log=learnt, holdout=holdout, split=split, run=run)
+            _search(optuna, search, fixed, space, quality_of, run, wanted, deadline, progress)
             best = search.best_trial.user_attrs["options"]
     finally:
         optuna.logging.set_verbosity(verbosity)
@@ -110,13 +113,20 @@ def _suggest(trial: Any, name: str, search: Search) -> Any:
     return float(f"{trial.suggest_float(name, search.low, search.high, log=search.log):.3g}")
 
 
+def _quality(options: Options, log: Log, holdout: Holdout, split: str, run: Run) -> float:
+    if split == "users":
+        _, evaluation = validated(trainer_for(options, log, run), holdout)
+    else:
+        evaluation = holdout.evaluate(Recommender(fit(options, holdout.train, run), run.scoring_device).scorer)
+    return evaluation[DECIDING_METRIC]
+
+
 def _search(
     optuna: Any,
     study: Any,
     fixed: Options,
     space: dict[str, Search],
-    holdout: Holdout,
-    split: str,
+    quality_of: Callable[[Options], float],
     run: Run,
     wanted: float,
     deadline: float,
@@ -133,11 +143,7 @@ def _search(
         trial.set_user_attr("options", values)
         run.observer = _Pruning(trial, deadline if has_result else math.inf)
         try:
-            options = fixed.replace(**values)
-            if split == "users":
-                quality = validated(options, holdout, run)[2][DECIDING_METRIC]
-            else:
-                quality = holdout.evaluate(fit(options, holdout.train, run)[0])[DECIDING_METRIC]
+            quality = quality_of(fixed.replace(**values))
             if run.interrupted:
                 raise KeyboardInterrupt
             study.tell(trial, quality)

@@ -9,11 +9,9 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath, Origin, check_output
 from gcvqae.io.locks import locked
-from gcvqae.io.tensor_file import Arrays, Metadata
+from gcvqae.io.saved_model import FORMAT
+from gcvqae.io.tensor_file import LARGEST_HEADER, Arrays, Metadata
 from gcvqae.io.text import say
-
-FORMAT = "gcvqae"
-_LARGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
 class Saved(NamedTuple):
@@ -42,7 +40,7 @@ def _own_metadata(path: Path) -> Metadata | None:
             is_blank = len(start) < 10 or not any(start)  # what a cut copy or a power cut leaves
             return {} if not start or (is_blank and path.suffix == ".gcvqae") else None
         file.seek(8)
-        header = file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_HEADER))
+        header = file.read(min(int.from_bytes(start[:8], "little"), LARGEST_HEADER))
     try:
         metadata = json.loads(header).get("__metadata__")
     except (ValueError, RecursionError):

@@ -1,1 +1,1 @@
-"""Sparse and fused primitives. They know nothing of models."""
+"""Numeric primitives. They know nothing of models."""

@@ -1,20 +1,35 @@
 """k-means by cosine."""
 
-from torch import Tensor
-from torch.nn.functional import normalize
+from collections.abc import Callable
 
-from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import by_blocks
+import numpy as np
+
+from gcvqae.kernels.arrays import Array, beside, compiled_for, namespace, sorted_order, to_numpy, unit_length
+from gcvqae.kernels.sparse import SparseRows, starts_of
+
+Closest = Callable[[Array, Array], Array]
 
 
-def closest(vectors: Tensor, centres: Tensor) -> Tensor:
-    return by_blocks(lambda block: (block @ centres.T).max(1).indices, vectors)
+def closest(vectors: Array, centres: Array) -> Array:
+    cosines = vectors @ centres.T
+    if compiled_for(cosines):  # NumPy's argmax is many times faster than PyTorch's
+        return beside(cosines, to_numpy(cosines).argmax(1))
+    return cosines.argmax(1)
 
 
-def cluster_centres(shuffled: Tensor, count: int, rounds: int) -> Tensor:
-    """Unit centres, which start from the first vectors."""
-    centres = normalize(shuffled[:count])
+def cluster_centres(shuffled: Array, count: int, rounds: int, closest_of: Closest = closest) -> Array:
+    """Unit centres, which start from the first vectors. `closest_of` may share `closest` among threads."""
+    centres = unit_length(shuffled[:count])
     for _ in range(rounds):
-        members = SparseRows.ones_at(closest(shuffled, centres)[:, None], count).transposed()
-        centres = normalize(members.times(shuffled))
+        centres = unit_length(_sums(shuffled, closest_of(shuffled, centres), count))
     return centres
+
+
+def _sums(vectors: Array, clusters: Array, count: int) -> Array:
+    if not compiled_for(vectors):
+        sums = namespace(vectors).zeros((count, vectors.shape[1]), device=vectors.device)
+        return sums.index_put_((clusters,), vectors, accumulate=True)
+    clusters = to_numpy(clusters)
+    starts = starts_of(np.bincount(clusters, minlength=count))
+    members = SparseRows.of_ones(starts, sorted_order(clusters).astype(np.int32), len(vectors))
+    return beside(vectors, members.times(to_numpy(vectors)))

@@ -5,18 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcvqae.kernels.jit import compiled_for
-from gcvqae.kernels.sparse import SparseRows, offsets, sorted_order
+from gcvqae.kernels.arrays import compiled_for, sorted_order
+from gcvqae.kernels.tensor_rows import TensorRows, offsets
 
 
-def spread(graph: SparseRows, vectors: Tensor) -> Tensor:
+def spread(graph: TensorRows, vectors: Tensor) -> Tensor:
     """graph @ vectors, for a symmetric graph."""
     return _SymmetricProduct.apply(vectors, graph)
 
 
 class _SymmetricProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, graph: SparseRows) -> Tensor:
+    def forward(ctx: Any, vectors: Tensor, graph: TensorRows) -> Tensor:
         ctx.graph = graph
         return graph.times(vectors)
 
@@ -38,7 +38,7 @@ class _PairDots(torch.autograd.Function):
     def forward(ctx: Any, vectors: Tensor, left: Tensor, right: Tensor) -> Tensor:
         order = sorted_order(left)
         starts = offsets(torch.bincount(left, minlength=len(vectors)))
-        cells = SparseRows(starts, right[order].int(), vectors.new_empty(len(left)), len(vectors))
+        cells = TensorRows(starts, right[order].int(), vectors.new_empty(len(left)), len(vectors))
         ctx.parts = vectors.detach(), cells, order
         return torch.empty_like(cells.values).index_copy_(0, order, cells.dots(vectors, vectors))
 

@@ -1,14 +1,12 @@
-"""How kernels are compiled, and where they apply."""
+"""How kernels are compiled."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
-import torch
 from llvmlite import ir
 from numba.core import cgutils
-from torch import Tensor
 
 from gcvqae.kernels.cache import KernelCache
 
@@ -21,11 +19,6 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     with suppress(RuntimeError):  # no writable cache folder
         compiled._cache = KernelCache(function)
     return compiled
-
-
-def compiled_for(tensor: Tensor) -> bool:
-    """Whether a kernel serves this tensor. If not, as on a GPU or for ONNX, plain PyTorch does."""
-    return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
 def _prefetch(typing_context: Any, array: Any, place: Any) -> Any:

@@ -1,34 +1,34 @@
 """Nearest-code search that never stores the points x codes distances."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gcvqae.kernels.jit import compiled_for, kernel
-from gcvqae.kernels.threads import parallel_spans
+from gcvqae.kernels.arrays import Array, beside, compiled_for, contiguous
+from gcvqae.kernels.jit import kernel
+from gcvqae.support.threads import parallel_spans
 
 _BLOCK = 128
 _WIDEST_FUSED = 16  # beyond this a matrix product wins
 
 
-def nearest_codes(points: Tensor, codes: Tensor) -> Tensor:
+def nearest_codes(points: Array, codes: Array) -> Array:
     """For each row of `points`, the number of the closest row of `codes`."""
-    points, codes = points.detach(), codes.detach()
-    half_squares = codes.square().sum(1) / 2
     if not compiled_for(points) or codes.shape[1] > _WIDEST_FUSED:
-        return torch.addmm(half_squares, points, codes.T, alpha=-1).argmin(1)
+        return ((codes * codes).sum(1) / 2 - points @ codes.T).argmin(1)
     nearest = np.empty(len(points), np.int64)
     dimensions = (0,) * codes.shape[1]  # a tuple's length is known when compiling, so the loop over it unrolls
-    arrays = points.contiguous().numpy(), codes.contiguous().numpy(), half_squares.numpy(), dimensions, nearest
-    parallel_spans(lambda *span: _search(*arrays, *span), len(points), points.numel() * len(codes) / 8)
-    return torch.from_numpy(nearest)
+    work = len(points) * len(codes) * len(dimensions) / 8
+    parallel_spans(_search, (contiguous(points), contiguous(codes), dimensions, nearest), len(points), work)
+    return beside(points, nearest)
 
 
 @kernel
 def _search(
-    points: np.ndarray, codes: np.ndarray, half_squares: np.ndarray, dimensions: tuple[int, ...], nearest: np.ndarray,
-    first: int, last: int,
-) -> None:  # fmt: skip
+    points: np.ndarray, codes: np.ndarray, dimensions: tuple[int, ...], nearest: np.ndarray, first: int, last: int
+) -> None:
+    half_squares = np.zeros(len(codes), np.float32)
+    for code in range(len(codes)):
+        for k in range(len(dimensions)):
+            half_squares[code] += codes[code, k] * codes[code, k] / 2
     block = np.zeros((len(dimensions), _BLOCK), np.float32)
     least, chosen = np.empty(_BLOCK, np.float32), np.zeros(_BLOCK, np.int32)
     for start in range(first, last, _BLOCK):

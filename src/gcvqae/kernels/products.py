@@ -1,39 +1,106 @@
-"""Products of two sparse matrices that touch only the cells they need."""
+"""Products with a sparse matrix that touch only the cells they need."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gcvqae.kernels.dense import scratch
-from gcvqae.kernels.jit import compiled_for, kernel, prefetch
+from gcvqae.kernels.arrays import Array, pick_in_rows
+from gcvqae.kernels.buffers import scratch
+from gcvqae.kernels.jit import kernel, prefetch
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.support.threads import parallel_spans
 
 _BUCKETS = 1024
 
 
-def dense_product(left: SparseRows, right: SparseRows) -> Tensor:
-    return left.add_product(right, scratch((len(left), right.width), left.device).zero_())
+def dense_product(left: SparseRows, right: SparseRows) -> Array:
+    result = scratch((len(left), right.width), left.device)
+    result[:] = 0
+    return left.add_product(right, result)
 
 
-def largest_cells(left: SparseRows, right: SparseRows, taken: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def product_at(left: SparseRows, table: Array, wanted: Array) -> Array:
+    """Each row's `wanted` columns of left @ table."""
+    if left.device is not None:
+        return pick_in_rows(left.times(table), wanted)
+    result = np.zeros(wanted.shape, np.float32)
+    _product_at(*left.arrays, table, wanted, result)
+    return result
+
+
+def product_entries(left: SparseRows, right: SparseRows, wanted: SparseRows) -> np.ndarray:
+    """left @ right at each entry of `wanted`. NumPy only."""
+    result = np.empty(len(wanted.columns), np.float32)
+    arrays = *left.arrays, *right.arrays, right.width, wanted.starts, wanted.columns, result
+    parallel_spans(_product_entries, arrays, len(left), work=len(left.columns) * len(right.columns) / len(right))
+    return result
+
+
+def largest_cells(left: SparseRows, right: SparseRows, taken: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns of each row's `count` largest positive cells in left @ right, and a bound on the other cells.
 
-    It passes over the columns that the row has in `left` or in `taken`. NO_ITEM pads a short row. CPU only.
+    It passes over the columns that the row has in `left` or in `taken`. NO_ITEM pads a short row. NumPy only.
     """
-    columns, bounds = np.full((len(left), count), NO_ITEM), np.empty(len(left), np.float32)
-    _largest_cells(*left.arrays, *right.arrays, right.width, taken.contiguous().numpy(), columns, bounds)
-    return torch.from_numpy(columns), torch.from_numpy(bounds)
+    columns, bounds = np.empty((len(left), count), np.int64), np.empty(len(left), np.float32)
+    columns.fill(NO_ITEM)
+    _largest_cells(*left.arrays, *right.arrays, right.width, taken, columns, bounds)
+    return columns, bounds
 
 
-def term_moments(left: SparseRows, right: SparseRows, wanted: Tensor) -> Tensor:
+def term_moments(left: SparseRows, right: SparseRows, wanted: Array) -> tuple[Array, Array, Array]:
     """For each row's distinct `wanted` columns of left @ right: the terms' count, sum and sum of squares."""
-    if not compiled_for(left.values):
-        powers = ([rows.with_values(rows.values**power) for rows in (left, right)] for power in range(3))
-        return torch.stack([dense_product(*factors).gather(1, wanted) for factors in powers], -1)
+    if left.device is not None:
+
+        def moment(power: int) -> Array:
+            product = dense_product(left.with_values(left.values**power), right.with_values(right.values**power))
+            return pick_in_rows(product, wanted)
+
+        return moment(0), moment(1), moment(2)
     moments = np.zeros((len(left), wanted.shape[1] + 1, 3), np.float32)
-    _term_moments(*left.arrays, *right.arrays, right.width, wanted.contiguous().numpy(), moments)
-    return torch.from_numpy(moments[:, 1:])
+    _term_moments(*left.arrays, *right.arrays, right.width, wanted, moments)
+    return moments[:, 1:, 0], moments[:, 1:, 1], moments[:, 1:, 2]
+
+
+@kernel
+def _product_at(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray,
+    wanted: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            value, weights = values[entry], table[columns[entry]]
+            for place in range(wanted.shape[1]):
+                result[row, place] += value * weights[wanted[row, place]]
+
+
+@kernel
+def _product_entries(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    other_starts: np.ndarray,
+    other_columns: np.ndarray,
+    other_values: np.ndarray,
+    width: int,
+    wanted_starts: np.ndarray,
+    wanted_columns: np.ndarray,
+    result: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    totals = np.zeros(width, np.float32)
+    for row in range(first, last):
+        wanted = range(wanted_starts[row], wanted_starts[row + 1])
+        for place in wanted:  # the other totals are never read, so they need no clearing
+            totals[wanted_columns[place]] = 0
+        for entry in range(starts[row], starts[row + 1]):
+            for term in range(other_starts[columns[entry]], other_starts[columns[entry] + 1]):
+                totals[other_columns[term]] += values[entry] * other_values[term]
+        for place in wanted:
+            result[place] = totals[wanted_columns[place]]
 
 
 @kernel

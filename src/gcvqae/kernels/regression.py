@@ -6,11 +6,9 @@ No co-occurrence matrix is stored: one item's row of it is counted, used and for
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.sparse import csr_array
 
 from gcvqae.kernels.jit import kernel, prefetch
-from gcvqae.kernels.team import Tensors
 
 
 class Problem(NamedTuple):
@@ -32,11 +30,11 @@ class Regressions:
     def __init__(self, matrix: csr_array, problem: Problem) -> None:
         by_item = matrix.T.tocsr()
         self.problem, self.norms = problem, by_item @ problem.user_weights
-        self.arrays = [
-            part for rows in (matrix, by_item) for part in (rows.indptr.astype(np.uint64), rows.indices.view(np.uint32))
-        ]
+        self.arrays = []
+        for rows in (matrix, by_item):
+            self.arrays += [rows.indptr.astype(np.uint64), rows.indices.view(np.uint32)]
 
-    def solve(self, items: np.ndarray) -> Tensors:
+    def solve(self, items: np.ndarray) -> dict[str, np.ndarray]:
         """For these items: how many weights each has, and the weights with their sources."""
         counts, room = np.zeros(len(items), np.int64), len(items) * self.problem.neighbours
         sources, weights = np.empty(room, np.int32), np.empty(room, np.float32)
@@ -45,8 +43,7 @@ class Regressions:
         residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
         together = np.zeros_like(self.norms, np.float32)
         _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
-        found = {"counts": counts, "sources": sources[: counts.sum()], "weights": weights[: counts.sum()]}
-        return {name: torch.from_numpy(array) for name, array in found.items()}
+        return {"counts": counts, "sources": sources[: counts.sum()], "weights": weights[: counts.sum()]}
 
 
 @kernel

@@ -1,31 +1,29 @@
 """Many small ridge regressions at once, by preconditioned conjugate gradients."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from gcvqae.kernels.arrays import Array, at_least, compiled_for, namespace, to_numpy
 from gcvqae.kernels.dense import dot
-from gcvqae.kernels.jit import compiled_for, kernel
+from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import parallel_spans
+from gcvqae.support.threads import parallel_spans
 
 _TINY = 1e-30
 
 
-def improve_rows(rows: Tensor, likes: SparseRows, table: Tensor, diagonal: Tensor, ridges: Tensor, steps: int) -> None:
+def improve_rows(rows: Array, likes: SparseRows, table: Array, diagonal: Array, ridges: Array, steps: int) -> None:
     """Move each row x, in place, towards solving (V'V + diag(diagonal) + ridge) x = V'1, with V its liked vectors."""
     # The diagonal of V'V is taken to be the table's own, scaled to the row's length.
-    typical = diagonal * (table[:: 1 + len(table) // 256].square().mean() / diagonal.mean().clamp(min=_TINY))
+    sample = table[:: 1 + len(table) // 256]
+    typical = diagonal * ((sample * sample).mean() / at_least(diagonal.mean()[None], _TINY))
     if compiled_for(rows):
-        arrays = [tensor.numpy() for tensor in (rows, likes.starts, likes.columns, table, diagonal, typical, ridges)]
-        parallel_spans(
-            lambda *span: _improve(*arrays, steps, *span), len(rows), steps * len(likes.columns) * len(diagonal)
-        )
+        arrays = map(to_numpy, (rows, likes.starts, likes.columns, table, diagonal, typical, ridges))
+        parallel_spans(_improve, (*arrays, steps), len(rows), steps * len(likes.columns) * len(diagonal))
         return
     full = diagonal + ridges[:, None]
     scaling = 1 / (full + likes.lengths[:, None] * typical)
     residual = likes.with_values(1 - likes.dots(rows, table)).times(table) - full * rows
-    direction, before = torch.zeros_like(rows), rows.new_ones(())
+    direction, before = namespace(rows).zeros_like(rows), rows.new_ones(())
     for _ in range(steps):
         size = (residual.square() * scaling).sum(1, keepdim=True) + _TINY
         direction, before = residual * scaling + size / before * direction, size

@@ -1,6 +1,6 @@
 """Updates to the rows of a table that a training step touched.
 
-A table's gradient is a sum of pieces, each the product pattern' @ sources of a sparse and a small dense matrix. The
+A table's gradient is a sum of terms, each the product pattern' @ sources of a sparse and a small dense matrix. The
 kernels add up one row at a time and apply it at once, so the gradient of the whole table is never stored.
 """
 
@@ -11,55 +11,62 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from gcvqae.kernels.dense import dot, scratch
-from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
-from gcvqae.kernels.sparse import SparseRows, add_row, offsets, sorted_order
-from gcvqae.kernels.threads import parallel_spans
+from gcvqae.kernels.arrays import compiled_for, sorted_order
+from gcvqae.kernels.buffers import scratch
+from gcvqae.kernels.dense import dot
+from gcvqae.kernels.jit import kernel, prefetch_row
+from gcvqae.kernels.sparse import add_row
+from gcvqae.kernels.tensor_rows import TensorRows, offsets
+from gcvqae.support.threads import parallel_spans
 
 EPSILON = 1e-20
 _MEAN_DECAY, _SQUARE_DECAY, _ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
-class Piece(NamedTuple):
-    pattern: SparseRows
+class GradientTerm(NamedTuple):
+    """pattern' @ sources."""
+
+    pattern: TensorRows
     sources: Tensor
 
 
-def _by_table_row(pieces: list[Piece]) -> tuple[Tensor, SparseRows, Tensor]:
+def _by_table_row(terms: list[GradientTerm]) -> tuple[Tensor, TensorRows, Tensor]:
     """The touched rows, and the two factors whose product is their gradient."""
-    blocks = [piece.sources.detach() for piece in pieces]
+    blocks = [term.sources.detach() for term in terms]
     sources = torch.cat(blocks, out=scratch((sum(map(len, blocks)), blocks[0].shape[1]), blocks[0].device))
-    columns = torch.cat([piece.pattern.columns for piece in pieces])
-    values = torch.cat([piece.pattern.values.detach() for piece in pieces])
-    lengths = torch.cat([piece.pattern.lengths for piece in pieces])
+    columns = torch.cat([term.pattern.columns for term in terms])
+    values = torch.cat([term.pattern.values.detach() for term in terms])
+    lengths = torch.cat([term.pattern.lengths for term in terms])
     origins, order = torch.repeat_interleave(lengths, output_size=len(columns)).int(), sorted_order(columns)
     columns = columns.index_select(0, order)
     if compiled_for(sources):
         touched, counts = columns.unique_consecutive(return_counts=True)
         starts = offsets(counts)
     else:  # room for as many rows as there can be, since counting them would stop a GPU; the spare ones are empty
-        places = torch.arange(min(len(columns), pieces[0].pattern.width) + 1, device=columns.device)
+        places = torch.arange(min(len(columns), terms[0].pattern.width) + 1, device=columns.device)
         starts = torch.searchsorted(offsets(columns.diff() != 0), places)
         touched = torch.where(starts.diff() > 0, columns[starts[:-1].clamp(max=len(columns) - 1)], places[:-1])
-    mixing = SparseRows(starts, origins.index_select(0, order), values.index_select(0, order), len(sources))
+    mixing = TensorRows(starts, origins.index_select(0, order), values.index_select(0, order), len(sources))
     return touched, mixing, sources
 
 
-def dense_gradient(table: Tensor, pieces: list[Piece]) -> Tensor:
-    touched, mixing, sources = _by_table_row(pieces)
+def dense_gradient(table: Tensor, terms: list[GradientTerm]) -> Tensor:
+    touched, mixing, sources = _by_table_row(terms)
     return torch.zeros_like(table).index_add_(0, touched, mixing.times(sources))
 
 
-def adam_step(table: Tensor, means: Tensor, squares: Tensor, count: Tensor, pieces: list[Piece], rate: float) -> None:
+def adam_step(
+    table: Tensor, means: Tensor, squares: Tensor, count: Tensor, terms: list[GradientTerm], rate: float
+) -> None:
     """Exact Adam, so untouched rows move too."""
     if not compiled_for(table):
-        return dense_adam_step([table], [dense_gradient(table, pieces)], [means], [squares], [count], rate)
-    touched, mixing, sources = _by_table_row(pieces)
+        return dense_adam_step([table], [dense_gradient(table, terms)], [means], [squares], [count], rate)
+    touched, mixing, sources = _by_table_row(terms)
     starts = offsets(torch.zeros(len(table), dtype=torch.int64).index_put_((touched,), mixing.lengths))
     steps = float(count.add_(1))
     factors = np.float32(rate / (1 - _MEAN_DECAY**steps)), np.float32((1 - _SQUARE_DECAY**steps) ** -0.5)
     arrays = [tensor.numpy() for tensor in (table, means, squares, starts, mixing.columns, mixing.values, sources)]
-    parallel_spans(lambda *span: _adam(*arrays, *factors, *span), len(table), table.numel() / 2)
+    parallel_spans(_adam, (*arrays, *factors), len(table), table.numel() / 2)
 
 
 def dense_adam_step(
@@ -73,13 +80,13 @@ def dense_adam_step(
     )  # fmt: skip
 
 
-def adagrad_step(table: Tensor, squares: Tensor, pieces: list[Piece], rate: float, on_sphere: bool) -> None:
+def adagrad_step(table: Tensor, squares: Tensor, terms: list[GradientTerm], rate: float, on_sphere: bool) -> None:
     """Adagrad with one accumulator a row. `on_sphere` moves unit rows along the sphere."""
-    touched, mixing, sources = _by_table_row(pieces)
+    touched, mixing, sources = _by_table_row(terms)
     if compiled_for(table):
         arrays = table.numpy(), squares.numpy(), touched.numpy(), *mixing.arrays, sources.numpy()
         work = len(mixing.columns) * table.shape[1] / 1.5
-        parallel_spans(lambda *span: _adagrad(*arrays, np.float32(rate), on_sphere, *span), len(touched), work)
+        parallel_spans(_adagrad, (*arrays, np.float32(rate), on_sphere), len(touched), work)
         return
     rows, gradient = table[touched], mixing.times(sources)
     if on_sphere:

@@ -1,17 +1,35 @@
 """Softmaxes over many keys. One buffer holds the logits, then their gradient."""
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gcvqae.kernels.dense import add_at, multiply_into, scratch, training_dtype
-from gcvqae.kernels.sparse import SparseRows, sorted_order
-from gcvqae.kernels.threads import parallel_map, pool_only, spans, thread_count
+from gcvqae.kernels.arrays import sorted_order
+from gcvqae.kernels.buffers import scratch
+from gcvqae.kernels.tensor_rows import TensorRows, add_at
+from gcvqae.kernels.torch_threads import pool_only, torch_map
+from gcvqae.support.threads import spans, thread_count
 
 _BLOCK_KEYS = 2048  # a block stays in cache from its matrix product to its sums
 _LINE = 16  # floats in a cache line, on which each row of a block should start
 Cells = tuple[Tensor, Tensor]
+
+
+@cache
+def training_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """result = left @ right, whatever precision the factors are in."""
+    return torch.mm(left, right, out=result) if left.dtype == result.dtype else result.copy_(left @ right)
 
 
 def log_partition(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
@@ -37,7 +55,7 @@ class _GroupPartition(torch.autograd.Function):
         return (powers @ keys) * scale, (powers.mT @ (queries * scale).to(keys.dtype)).float(), None
 
 
-def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: SparseRows) -> Tensor:
+def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: TensorRows) -> Tensor:
     """Minus the sum of each row's targets' log-probabilities under softmax(queries @ keys' + bias)."""
     return _Softmax.apply(queries, keys, bias, (targets.rows, targets.columns), targets.lengths)
 
@@ -71,7 +89,7 @@ class _Softmax(torch.autograd.Function):
             return logits.sub_(peak).exp_(), peak, logits.sum(1, keepdim=True).log_().add_(peak), liked
 
         with pool_only():
-            powers, peaks, totals, liked = zip(*parallel_map(exponentiate, blocks), strict=True)
+            powers, peaks, totals, liked = zip(*torch_map(exponentiate, blocks), strict=True)
         total = totals[0] if len(totals) == 1 else torch.cat(totals, 1).logsumexp(1, keepdim=True)
         ctx.parts = queries, keys, list(zip(blocks, powers, peaks, strict=True)), total.clone(), n_targets
         return n_targets * total[:, 0] - sum(liked)
@@ -92,5 +110,5 @@ class _Softmax(torch.autograd.Function):
             return (slopes @ keys[first:last]).float(), to_bias
 
         with pool_only():
-            to_queries, to_bias = zip(*parallel_map(differentiate, blocks), strict=True)
+            to_queries, to_bias = zip(*torch_map(differentiate, blocks), strict=True)
         return sum(to_queries[1:], to_queries[0]), to_keys, torch.cat(to_bias), None, None

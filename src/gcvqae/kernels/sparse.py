@@ -1,169 +1,143 @@
-"""A block of sparse rows on a device, and its products with dense and sparse matrices."""
+"""A block of sparse rows, and its products with dense and sparse matrices."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
-import torch
-from scipy.sparse import csr_array
-from torch import Tensor
 
-from gcvqae.kernels.dense import dot, large_empty
-from gcvqae.kernels.jit import compiled_for, kernel, prefetch_row
-from gcvqae.kernels.threads import parallel_spans
+from gcvqae.kernels.arrays import Array, pick
+from gcvqae.kernels.buffers import large_empty
+from gcvqae.kernels.dense import dot
+from gcvqae.kernels.jit import kernel, prefetch_row
+from gcvqae.support.devices import Device
+from gcvqae.support.threads import parallel_spans
 
-_GATHERED_FLOATS = 2**27
 _CACHED_FLOATS = 2**23
 _AHEAD = 3  # table rows on their way from memory while one is used
 
 
-def offsets(lengths: Tensor) -> Tensor:
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    """Where each of some runs starts, and where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=starts[1:], dtype=np.int64)
+    return starts
 
 
-def sorted_order(numbers: Tensor) -> Tensor:
-    """A stable argsort, along the last dimension, of numbers below 2**31."""
-    if not compiled_for(numbers):
-        return numbers.argsort(stable=True)
-    keys = numbers.numpy().astype(np.int64) << 32 | np.arange(numbers.shape[-1])
-    keys.sort()  # NumPy sorts plain integers many times faster than anything sorts by key
-    return torch.from_numpy(keys & 0xFFFFFFFF)
+def entries_of(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts that these rows would have side by side, and their entries' places. A negative row is empty."""
+    firsts = starts[rows]
+    lengths = (starts[rows + 1] - firsts) * (rows >= 0)
+    new_starts = starts_of(lengths)
+    return new_starts, (firsts - new_starts[:-1]).repeat(lengths) + np.arange(new_starts[-1])
 
 
-@dataclass(frozen=True, eq=False)
+def check_starts(starts: np.ndarray, n_entries: int) -> None:
+    if starts[0] != 0 or starts[-1] != n_entries or (starts[1:] < starts[:-1]).any():
+        raise ValueError("some rows point outside their entries")
+
+
+def check_indices(indices: np.ndarray, size: int) -> None:
+    """Kernels do not check bounds, so int32 indices that come from a file pass this first."""
+    if indices.size and indices.view(np.uint32).max() >= size:
+        raise ValueError("an index is out of range")
+
+
 class SparseRows:
-    """Compressed sparse rows: row r holds the entries starts[r] to starts[r + 1]."""
+    """Compressed sparse rows in NumPy: row r holds the entries starts[r] to starts[r + 1].
 
-    starts: Tensor  # int64
-    columns: Tensor  # int32
-    values: Tensor  # float32
-    width: int
+    It costs a microsecond to make, where SciPy's matrix costs a fifth of a whole query.
+    """
 
-    @classmethod
-    def of(cls, matrix: csr_array, device: torch.device | str = "cpu") -> Self:
-        arrays = (matrix.indptr, np.int64), (matrix.indices, np.int32), (matrix.data, np.float32)
-        starts, columns, values = (torch.from_numpy(np.require(a, dtype, ["C", "W"])).to(device) for a, dtype in arrays)
-        return cls(starts, columns, values, matrix.shape[1])
+    def __init__(self, starts: Array, columns: Array, values: Array, width: int) -> None:
+        self.starts = starts  # int64
+        self.columns = columns  # int32
+        self.values = values  # float32
+        self.width = width
 
-    @classmethod
-    def ones_at(cls, columns: Tensor, width: int) -> Self:
-        """Ones at rows x places column numbers."""
-        starts = torch.arange(len(columns) + 1, device=columns.device) * columns.shape[1]
-        return cls(starts, columns.flatten().int(), torch.ones(columns.numel(), device=columns.device), width)
+    @staticmethod
+    def of(matrix: Any) -> "SparseRows":
+        """From a SciPy CSR matrix."""
+        starts = np.require(matrix.indptr, np.int64, ["C", "W"])
+        columns = np.require(matrix.indices, np.int32, ["C", "W"])
+        return SparseRows(starts, columns, np.require(matrix.data, np.float32, ["C", "W"]), matrix.shape[1])
+
+    @staticmethod
+    def of_ones(starts: np.ndarray, columns: np.ndarray, width: int) -> "SparseRows":
+        values = np.empty(len(columns), np.float32)
+        values.fill(1)
+        return SparseRows(starts, columns, values, width)
 
     def __len__(self) -> int:
         return self.starts.shape[0] - 1
 
     @property
-    def device(self) -> torch.device:
-        return self.values.device
+    def device(self) -> Device:
+        return None
 
-    @cached_property
-    def lengths(self) -> Tensor:
-        return self.starts.diff()
+    @property
+    def lengths(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
 
-    @cached_property
-    def rows(self) -> Tensor:
+    @property
+    def rows(self) -> Array:
         """The row of each entry."""
-        return torch.repeat_interleave(self.lengths, output_size=len(self.columns))
+        return np.arange(len(self)).repeat(self.lengths)
 
-    @cached_property
-    def cells(self) -> Tensor:
-        """The place of each entry in the flattened dense matrix."""
-        return self.columns.add(self.rows, alpha=self.width)
-
-    def check(self) -> None:
-        """Kernels do not check bounds, so rows that come from a file pass this first."""
-        parts = self.starts, self.columns, self.values
-        if not (
-            [(part.dtype, part.ndim) for part in parts] == [(torch.int64, 1), (torch.int32, 1), (torch.float32, 1)]
-            and self.starts[0] == 0
-            and self.starts[-1] == len(self.columns) == len(self.values)
-            and bool((self.starts >= 0).all() and (self.lengths >= 0).all())
-            and bool(((self.columns >= 0) & (self.columns < self.width)).all())
-        ):
-            raise ValueError("a sparse matrix points outside itself")
-
-    @cached_property
+    @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.starts.numpy(), self.columns.numpy(), self.values.detach().contiguous().numpy()
+        """As a kernel takes them."""
+        return self.starts, self.columns, self.values
 
-    def to_scipy(self) -> csr_array:
-        parts = tuple(part.detach().cpu().numpy() for part in (self.values, self.columns, self.starts))
-        return csr_array(parts, shape=(len(self), self.width))
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        starts, columns, values = self.arrays
+        if len(columns) < 2**31:  # or SciPy would widen the columns to match
+            starts = starts.astype(np.int32)
+        return csr_array((values, columns, starts), shape=(len(self), self.width))
 
     def transposed(self) -> "SparseRows":
-        if compiled_for(self.values):
-            return SparseRows.of(self.to_scipy().T.tocsr())
-        columns, order = self.columns.sort(stable=True)
-        starts = torch.searchsorted(columns, torch.arange(self.width + 1, device=self.device, dtype=columns.dtype))
-        return SparseRows(starts, self.rows[order].int(), self.values[order], len(self))
+        return SparseRows.of(self.to_scipy().T.tocsr())
 
-    def with_values(self, values: Tensor) -> Self:
-        return replace(self, values=values)
+    def with_values(self, values: Array) -> Self:
+        return type(self)(self.starts, self.columns, values, self.width)
 
-    def scaled(self, by_column: Tensor) -> Self:
-        return self.with_values(self.values * by_column.index_select(0, self.columns))
+    def scaled(self, by_column: Array) -> Self:
+        return self.with_values(self.values * pick(by_column, self.columns))
 
     def unit_rows(self) -> Self:
-        return self.with_values(self.values * self.row_sums(self.values.square()).rsqrt().index_select(0, self.rows))
+        squares = self.row_sums(self.values * self.values)
+        return self.with_values(self.values * pick(squares, self.rows) ** -0.5)
 
-    def filled_rows(self) -> Tensor:
-        return self.lengths.nonzero().squeeze(1)
+    def row_sums(self, entries: Array) -> Array:
+        return np.bincount(self.rows, entries, len(self)).astype(np.float32)
 
-    def row_sums(self, entries: Tensor) -> Tensor:
-        if not compiled_for(entries):  # a GPU's index_add has no fixed order
-            return torch.segment_reduce(entries, "sum", offsets=self.starts, unsafe=True, initial=0)
-        return entries.new_zeros(len(self)).index_add(0, self.rows, entries)
+    def masked(self, wanted: Array) -> Self:
+        """Only the entries that `wanted` marks."""
+        return type(self)(starts_of(wanted)[self.starts], self.columns[wanted], self.values[wanted], self.width)
 
-    def masked(self, wanted: Tensor) -> Self:
-        """Zero but for the entries that `wanted` marks. A CPU drops the others; a GPU would have to stop and count."""
-        if not compiled_for(self.values):
-            return self.with_values(self.values * wanted)
-        return self._entries(offsets(wanted).index_select(0, self.starts), wanted.nonzero().squeeze(1))
+    def take(self, rows: Array) -> Self:
+        """These rows. A negative one is empty."""
+        starts, entries = entries_of(self.starts, rows)
+        return type(self)(starts, self.columns[entries], self.values[entries], self.width)
 
-    def take(self, rows: Tensor, n_entries: int | None = None) -> Self:
-        lengths = self.lengths.index_select(0, rows)
-        starts = offsets(lengths)
-        shift = (self.starts.index_select(0, rows) - starts[:-1]).repeat_interleave(lengths, output_size=n_entries)
-        return self._entries(starts, shift + torch.arange(len(shift), device=self.device))
-
-    def _entries(self, starts: Tensor, entries: Tensor) -> Self:
-        columns, values = self.columns.index_select(0, entries), self.values.index_select(0, entries)
-        return replace(self, starts=starts, columns=columns, values=values)
-
-    def times(self, table: Tensor) -> Tensor:
-        """self @ table, without gradients."""
-        table = table.detach().contiguous()
-        if not compiled_for(table):
-            return torch.nn.functional.embedding_bag(
-                self.columns, table, self.starts.int(), mode="sum", include_last_offset=True,
-                per_sample_weights=self.values.detach(),
-            )  # fmt: skip
-        result = large_empty((len(self), table.shape[1]), self.device)
-        arrays = *self.arrays, table.numpy(), result.numpy()
-        parallel_spans(lambda *span: _times(*arrays, *span), len(self), len(self.columns) * table.shape[1] / 8)
+    def times(self, table: Array) -> Array:
+        """self @ table."""
+        result = large_empty((len(self), table.shape[1]))
+        work = len(self.columns) * table.shape[1] / 8
+        parallel_spans(_times, (*self.arrays, np.ascontiguousarray(table), result), len(self), work)
         return result
 
-    def dots(self, left: Tensor, table: Tensor) -> Tensor:
-        """left[row] . table[column] for each entry, without gradients."""
-        left, table = left.detach().contiguous(), table.detach().contiguous()
-        if not compiled_for(table):
-            blocks = (part.split(1 + _GATHERED_FLOATS // table.shape[1]) for part in (self.rows, self.columns))
-            return torch.cat([(left[rows] * table[columns]).sum(1) for rows, columns in zip(*blocks, strict=True)])
-        result = torch.empty_like(self.values, requires_grad=False)
-        arrays = *self.arrays[:2], left.numpy(), table.numpy(), result.numpy()
-        parallel_spans(lambda *span: _dots(*arrays, *span), len(self), len(self.columns) * table.shape[1] / 8)
+    def dots(self, left: Array, table: Array) -> Array:
+        """left[row] . table[column] for each entry."""
+        result = np.empty(len(self.columns), np.float32)
+        arrays = self.starts, self.columns, np.ascontiguousarray(left), np.ascontiguousarray(table), result
+        parallel_spans(_dots, arrays, len(self), len(self.columns) * table.shape[1] / 8)
         return result
 
-    def add_product(self, other: "SparseRows", result: Tensor) -> Tensor:
+    def add_product(self, other: "SparseRows", result: Array) -> Array:
         """result += self @ other."""
-        if not compiled_for(result):
-            terms = other.take(self.columns)
-            cells = self.rows[terms.rows], terms.columns
-            return result.index_put_(cells, terms.values * self.values[terms.rows], accumulate=True)
-        _add_product(*self.arrays, *other.arrays, result.numpy())
+        _add_product(*self.arrays, *other.arrays, result)
         return result
 
 
@@ -190,9 +164,14 @@ def add_row(
 
 @kernel
 def _times(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, table: np.ndarray, result: np.ndarray,
-    first: int, last: int,
-) -> None:  # fmt: skip
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray,
+    result: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
     for row in range(first, last):
         total = result[row]
         for k in range(len(total)):
@@ -202,9 +181,14 @@ def _times(
 
 @kernel
 def _dots(
-    starts: np.ndarray, columns: np.ndarray, left: np.ndarray, table: np.ndarray, result: np.ndarray,
-    first: int, last: int,
-) -> None:  # fmt: skip
+    starts: np.ndarray,
+    columns: np.ndarray,
+    left: np.ndarray,
+    table: np.ndarray,
+    result: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
     for row in range(first, last):
         for entry in range(starts[row], starts[row + 1]):
             prefetch_row(table, columns[min(entry + _AHEAD, len(columns) - 1)])
@@ -213,9 +197,14 @@ def _dots(
 
 @kernel
 def _add_product(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray,
-    other_starts: np.ndarray, other_columns: np.ndarray, other_values: np.ndarray, result: np.ndarray,
-) -> None:  # fmt: skip
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    other_starts: np.ndarray,
+    other_columns: np.ndarray,
+    other_values: np.ndarray,
+    result: np.ndarray,
+) -> None:
     for row in range(len(starts) - 1):
         total = result[row]
         for entry in range(starts[row], starts[row + 1]):

@@ -1,45 +1,101 @@
-"""The k largest entries of each row, in a fixed order."""
+"""The k largest entries of each row, in a fixed order.
+
+An entry's score and number are packed into one integer, which sorts as the two should. NumPy sorts those very fast.
+"""
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gcvqae.kernels.jit import compiled_for, kernel
+from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.jit import kernel
+from gcvqae.kernels.sparse import SparseRows
 
 NO_ITEM = -1
 _LOWEST = np.finfo(np.float32).min
 _EMPTY_KEY = np.iinfo(np.int64).max
+_MINUS_INFINITY_BITS = np.float32(-np.inf).view(np.int32)
 _RUN = 32
 
 
-def top_k(scores: Tensor, k: int) -> Tensor:
-    """Column numbers, best first; ties go to the lower column. -inf is never chosen: NO_ITEM pads a short row."""
+def top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    """Columns and their scores, best first; ties go to the lower column.
+
+    -inf is never chosen: NO_ITEM and -inf pad a short row.
+    """
     n_rows, width = scores.shape
     k = min(k, width)
-    if not compiled_for(scores):
-        bits = scores.contiguous().view(torch.int32)
-        rising = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-        best = (rising.long() << 32).sub_(torch.arange(width, device=scores.device)).topk(k).indices
-        return best.masked_fill(~(scores.gather(1, best) >= float(_LOWEST)), NO_ITEM)
-    values, room, groups = scores.contiguous().numpy(), 2 * k + 8, max(4 * k, 256)
-    if width <= groups:
+    if not isinstance(scores, np.ndarray):
+        return _top_k_of_tensor(scores, k)
+    scores = np.ascontiguousarray(scores)
+    n_groups = max(4 * k, 256)
+    if width <= n_groups:
         floors, room = np.full(n_rows, _LOWEST), width
     else:  # the kth largest of some groups' maxima is a floor that few more than k entries reach
-        maxima = values[:, : width - width % groups].reshape(n_rows, -1, groups).max(1)
-        floors = np.fmax(np.partition(maxima, groups - k, axis=1)[:, groups - k], _LOWEST)
+        maxima = scores[:, : width - width % n_groups].reshape(n_rows, -1, n_groups).max(1)
+        maxima.partition(n_groups - k)
+        floors, room = np.fmax(maxima[:, n_groups - k], _LOWEST), 2 * k + 8
     while True:
-        keys = np.full((n_rows, room), _EMPTY_KEY)
-        needed = _collect(values, values.view(np.int32), floors, k, keys)
+        keys = np.empty((n_rows, room), np.int64)
+        needed = _collect(scores, scores.view(np.int32), floors, k, keys)
         if needed <= room:
-            break
+            return _first_of(keys[:, : max(needed, k)], k)
         room = needed
-    keys.sort(axis=1)
-    return torch.from_numpy(keys[:, :k].astype(np.int32).astype(np.int64))  # the low half of an empty key is NO_ITEM
+
+
+def top_k_items(items: np.ndarray, scores: np.ndarray, excluded: SparseRows, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """`top_k` among rows x places items, less those that each row has in `excluded`. NumPy only."""
+    scores = np.ascontiguousarray(scores)
+    keys = np.empty((len(items), max(k, items.shape[1])), np.int64)
+    _collect_items(items, scores, scores.view(np.int32), excluded.starts, excluded.columns, excluded.width, keys)
+    return _first_of(keys, k)
+
+
+def are_in_rows(items: np.ndarray, rows: SparseRows) -> np.ndarray:
+    """For rows x places item numbers, whether the row has each. NumPy only."""
+    found = np.empty(items.shape, np.bool_)
+    _are_in_rows(items, rows.starts, rows.columns, rows.width, found)
+    return found
+
+
+def _top_k_of_tensor(scores: Array, k: int) -> tuple[Array, Array]:
+    xp = namespace(scores)
+    bits = scores.contiguous().view(xp.int32)
+    rising = xp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    keys = (rising.long() << 32).sub_(xp.arange(scores.shape[1], device=scores.device))
+    columns = keys.topk(k).indices
+    best = scores.gather(1, columns)
+    return columns.masked_fill(~(best >= float(_LOWEST)), NO_ITEM), best
+
+
+def _first_of(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    keys.sort()
+    numbers, bits = np.empty((len(keys), k), np.int64), np.empty((len(keys), k), np.int32)
+    _unpack(keys[:, :k].copy(), numbers, bits)
+    return numbers, bits.view(np.float32)
+
+
+@kernel
+def _key(bits: np.int32, number: int) -> np.int64:
+    raw = np.int64(bits)
+    falling = raw & 0x7FFFFFFF if raw < 0 else -raw
+    return falling << 32 | number
+
+
+@kernel
+def _unpack(keys: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
+    for row in range(len(keys)):
+        for place in range(keys.shape[1]):
+            key = keys[row, place]
+            falling = key >> 32
+            if key == _EMPTY_KEY:
+                numbers[row, place], bits[row, place] = NO_ITEM, _MINUS_INFINITY_BITS
+            else:
+                numbers[row, place] = key & 0xFFFFFFFF
+                bits[row, place] = falling | 0x80000000 if falling > 0 else -falling
 
 
 @kernel
 def _collect(values: np.ndarray, bits: np.ndarray, floors: np.ndarray, k: int, keys: np.ndarray) -> int:
-    """Write a sortable key for each entry above its row's floor, and for the first k that equal it."""
+    """Write a key for each entry above its row's floor, and for the first k that equal it. Returns the room needed."""
     needed = 0
     for row in range(len(values)):
         floor, count, ties = floors[row], 0, 0
@@ -55,9 +111,47 @@ def _collect(values: np.ndarray, bits: np.ndarray, floors: np.ndarray, k: int, k
                     ties += run[offset] == floor
                     if run[offset] > floor or ties <= k:
                         if count < keys.shape[1]:
-                            raw = np.int64(bits[row, start + offset])
-                            falling = raw & 0x7FFFFFFF if raw < 0 else -raw
-                            keys[row, count] = falling << 32 | (start + offset)
+                            keys[row, count] = _key(bits[row, start + offset], start + offset)
                         count += 1
+        for place in range(count, keys.shape[1]):
+            keys[row, place] = _EMPTY_KEY
         needed = max(needed, count)
     return needed
+
+
+@kernel
+def mark_row(marked: np.ndarray, starts: np.ndarray, columns: np.ndarray, row: int, value: bool) -> None:
+    for entry in range(starts[row], starts[row + 1]):
+        marked[columns[entry]] = value
+
+
+@kernel
+def _collect_items(
+    items: np.ndarray,
+    values: np.ndarray,
+    bits: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    width: int,
+    keys: np.ndarray,
+) -> None:
+    is_excluded = np.zeros(width + 1, np.bool_)
+    is_excluded[NO_ITEM] = True
+    for row in range(len(items)):
+        mark_row(is_excluded, starts, columns, row, True)
+        for place in range(keys.shape[1]):
+            keys[row, place] = _EMPTY_KEY
+        for place in range(items.shape[1]):
+            if values[row, place] >= _LOWEST and not is_excluded[items[row, place]]:
+                keys[row, place] = _key(bits[row, place], items[row, place])
+        mark_row(is_excluded, starts, columns, row, False)
+
+
+@kernel
+def _are_in_rows(items: np.ndarray, starts: np.ndarray, columns: np.ndarray, width: int, found: np.ndarray) -> None:
+    marked = np.zeros(width + 1, np.bool_)  # the spare place is for NO_ITEM
+    for row in range(len(items)):
+        mark_row(marked, starts, columns, row, True)
+        for place in range(items.shape[1]):
+            found[row, place] = marked[items[row, place]]
+        mark_row(marked, starts, columns, row, False)

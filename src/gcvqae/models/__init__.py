@@ -1,40 +1,35 @@
-"""The models. A file here that defines options with a `name` adds that model everywhere."""
+"""The models, by their options. Importing these loads neither a scorer nor a trainer."""
 
-import pkgutil
-from functools import cache
-from importlib import import_module
-from typing import Any
+from gcvqae.models.baselines.options import CDAE, CMN, NGCF, NeuMF
+from gcvqae.models.gcvqae.options import GCVQAE
+from gcvqae.models.hybrid.options import Hybrid
+from gcvqae.models.linear.options import EASE, SLIM, SparseEASE
+from gcvqae.models.options import Options, options_for, registry
+from gcvqae.models.paper.options import GCVAE, VQVAE, GCVQAEPaper, GCVQAEStar, MultVAE
+from gcvqae.models.rules.options import Popular
+from gcvqae.models.wmf.options import WMF
 
-from gcvqae.errors import GcvqaeError
-from gcvqae.models.base import Options
+DEFAULT = Hybrid.name
 
-DEFAULT = "hybrid"
-
-
-@cache
-def registry() -> dict[str, type[Options]]:
-    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    members = (member for module in modules for member in vars(module).values() if isinstance(member, type))
-    named = {member.name: member for member in members if issubclass(member, Options) and "name" in vars(member)}
-    return dict(sorted(named.items()))
-
-
-def options_for(model: "str | Options", values: dict[str, Any] | None = None) -> Options:
-    """The options of a model, given by name or as options, with some values changed."""
-    if isinstance(model, Options):
-        return model.replace(**values or {})
-    if model not in registry():
-        raise GcvqaeError(f"There is no model {model!r}. The models are: {', '.join(registry())}.")
-    return registry()[model](**values or {})
-
-
-def __getattr__(name: str) -> type[Options]:
-    if name[:1].isupper():
-        for options in registry().values():
-            if options.__name__ == name:
-                return options
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*globals(), *(options.__name__ for options in registry().values())]
+__all__ = [
+    "CDAE",
+    "CMN",
+    "DEFAULT",
+    "EASE",
+    "GCVAE",
+    "GCVQAE",
+    "NGCF",
+    "SLIM",
+    "VQVAE",
+    "WMF",
+    "GCVQAEPaper",
+    "GCVQAEStar",
+    "Hybrid",
+    "MultVAE",
+    "NeuMF",
+    "Options",
+    "Popular",
+    "SparseEASE",
+    "options_for",
+    "registry",
+]

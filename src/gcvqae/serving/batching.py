@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from gcvqae.kernels.threads import dedicated_thread
 from gcvqae.recommender import Recommender
 from gcvqae.serving import answers
 from gcvqae.serving.schemas import MAX_BATCH, ListRequest
+from gcvqae.support.threads import dedicated_thread
 
 MAX_WAITING_LISTS = 4 * MAX_BATCH
 MAX_WAITING_JOBS = 32

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, check_output, replacing
-from gcvqae.models.base import Model
+from gcvqae.io.text import say
 from gcvqae.recommender import Recommender
 
 PADDING = -1
@@ -43,53 +43,63 @@ class PaddedRows:
 class _Graph(nn.Module):
     """As in the library, repeats and unknown items are passed over, and an empty history gets popularity."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, shared: Recommender) -> None:
         super().__init__()
-        self.model = model
+        self.scorer = Recommender(
+            shared.saved, torch.device("cpu")
+        ).scorer.model  # its arrays are tensors, so it traces
+        self.popularity = self.scorer.item_counts / shared.saved.n_users
 
     def forward(self, histories: Tensor) -> Tensor:
-        counts = self.model.item_counts
         ordered = nn.functional.pad(histories, (2, 0), value=PADDING).sort(1).values
-        given, columns = ordered[:, 1:], ordered[:, 1:].clamp(0, len(counts) - 1)
-        used = (given == columns) & (given != ordered[:, :-1]) & (counts[columns] > 0)
-        rows: Any = PaddedRows(columns, used.float())
-        scores = self.model.score(rows)
-        scores = torch.where(counts > 0, scores, scores.amin(1, keepdim=True) - 1)
-        return torch.where(rows.lengths[:, None] > 0, scores, counts / self.model.n_users)
+        given = ordered[:, 1:]
+        columns = given.clamp(0, self.scorer.n_items - 1)
+        is_used = (given == columns) & (given != ordered[:, :-1])
+        likes = PaddedRows(columns, is_used.float())
+        return torch.where(likes.lengths[:, None] > 0, self.scorer.score(likes), self.popularity)
 
 
 def export_onnx(recommender: Recommender, path: FilePath) -> Path:
     """Write the model as ONNX, and its item ids beside it as a JSON list. Returns the path of the ids.
 
     The input `histories` is int64, batch x length, of places in that list, padded with -1. The output `scores` is
-    float32, batch x items. Seen items are not removed. Neither file holds anything about a user.
+    float32, batch x items. Seen items are not removed. The model is the copy that `Recommender.for_sharing` gives.
     """
-    model, ids_path = recommender.model, Path(path).with_suffix(".items.json")
-    if not model.exports_to_onnx:
+    if not recommender.scorer.model.exports_to_onnx:
         raise GcvqaeError(
-            f"The model {model.label} cannot be exported: its scoring has no fixed-shape graph. "
+            f"The model {recommender.options.name} cannot be exported: its scoring has no fixed-shape graph. "
             "Train gcvqae, gcvqae-paper or mult-vae, or use `gcvqae serve`."
         )
-    if sum(weight.nbytes for weight in model.parameters()) > _LARGEST_BYTES:
-        raise GcvqaeError("The model's weights exceed the 2 GB that one ONNX file can hold.")
     require("onnxscript", "onnx")
-    origin = recommender.origin
-    check_output(path, origin)
-    example, free = torch.zeros(2, 3, dtype=torch.int64, device=model.device), torch.export.Dim.DYNAMIC
-    logger = logging.getLogger("torch.onnx")
+    check_output(path, recommender.origin)
+    shared = recommender.for_sharing()
+    if sum(array.nbytes for name, array in shared.saved.weights.items() if "index." not in name) > _LARGEST_BYTES:
+        raise GcvqaeError("The model's weights exceed the 2 GB that one ONNX file can hold.")
+    program = _traced(_Graph(shared))
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    ids_path = Path(path).with_suffix(".items.json")
+    with replacing(ids_path, recommender.origin) as ids_scratch, replacing(path, recommender.origin) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())
+        ids_scratch.write_text(json.dumps(shared.items, ensure_ascii=False), encoding="utf-8")
+    say(shared.report.notes[-1])
+    return ids_path
+
+
+def _traced(graph: _Graph) -> Any:
+    any_size, logger = torch.export.Dim.DYNAMIC, logging.getLogger("torch.onnx")
     level = logger.level
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         logger.setLevel(logging.ERROR)
         try:
-            program: Any = torch.onnx.export(
-                _Graph(model).eval(), (example,), input_names=["histories"], output_names=["scores"], verbose=False,
-                dynamic_shapes=({0: free, 1: free},), dynamo=True,
-            )  # fmt: skip
+            return torch.onnx.export(
+                graph.eval(),
+                (torch.zeros(2, 3, dtype=torch.int64),),
+                input_names=["histories"],
+                output_names=["scores"],
+                verbose=False,
+                dynamic_shapes=({0: any_size, 1: any_size},),
+                dynamo=True,
+            )
         finally:
             logger.setLevel(level)
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    with replacing(ids_path, origin) as ids_scratch, replacing(path, origin) as scratch:
-        scratch.write_bytes(program.model_proto.SerializeToString())
-        ids_scratch.write_text(json.dumps(recommender.items, ensure_ascii=False), encoding="utf-8")
-    return ids_path

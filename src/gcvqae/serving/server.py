@@ -11,11 +11,11 @@ from pathlib import Path
 import uvicorn
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.kernels.threads import limit_threads
 from gcvqae.serving.app import create_app
 from gcvqae.serving.gate import KEY_VARIABLE, is_loopback
 from gcvqae.serving.metrics import Metrics
 from gcvqae.serving.watching import LiveModel, version_of
+from gcvqae.support.threads import limit_threads
 
 _SHUTDOWN_SECONDS = 30
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gcvqae.kernels.clusters import closest, cluster_centres
-from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.team import Team, Tensors
-from gcvqae.kernels.threads import by_blocks, pool_only
+from gcvqae.kernels.tensor_rows import TensorRows
+from gcvqae.kernels.torch_threads import by_blocks, pool_only
+from gcvqae.training.distributed import ProcessGroup, Tensors
 
 GROUP_USERS = 128
 _POOL_GROUPS = 256  # users are grouped within random pools, which keeps the cost linear
@@ -21,11 +21,15 @@ class Shard(NamedTuple):
     users: Tensor
     n_likes: int
 
-    def histories(self, log: SparseRows) -> SparseRows:
+    def histories(self, log: TensorRows) -> TensorRows:
         return log.take(self.users.flatten(), self.n_likes)
 
 
-def cut_into_shards(batches: tuple[Tensor, ...], count: int, log: SparseRows) -> list[list[Shard]]:
+def closest_in_blocks(vectors: Tensor, centres: Tensor) -> Tensor:
+    return by_blocks(lambda block: closest(block, centres), vectors)
+
+
+def cut_into_shards(batches: tuple[Tensor, ...], count: int, log: TensorRows) -> list[list[Shard]]:
     parts = [batch.tensor_split(min(count, len(batch))) for batch in batches]
     sizes = iter(torch.stack([log.lengths.take(users).sum() for shards in parts for users in shards]).tolist())
     return [[Shard(users, next(sizes)) for users in shards] for shards in parts]
@@ -35,7 +39,7 @@ def shuffled(members: Tensor, random: torch.Generator) -> Tensor:
     return members[torch.randperm(len(members), generator=random, device=members.device)]
 
 
-def shuffled_batches(log: SparseRows, size: int, random: torch.Generator, shards: int = 1) -> list[list[Shard]]:
+def shuffled_batches(log: TensorRows, size: int, random: torch.Generator, shards: int = 1) -> list[list[Shard]]:
     """Batches of nearly equal size, so that none is a noisy remnant."""
     users = shuffled(log.filled_rows(), random)
     return cut_into_shards(users.tensor_split(-(-len(users) // size)), shards if users.is_cpu else 1, log)
@@ -43,7 +47,7 @@ def shuffled_batches(log: SparseRows, size: int, random: torch.Generator, shards
 
 @pool_only()
 def groups_of_similar(
-    users: Tensor, vectors_of: Callable[[Tensor], Tensor], random: torch.Generator, team: Team
+    users: Tensor, vectors_of: Callable[[Tensor], Tensor], random: torch.Generator, processes: ProcessGroup
 ) -> Tensor:
     """Groups x users, in random order, from one round of k-means. A few users come twice, to make groups equal."""
     n_groups, users = -(-len(users) // GROUP_USERS), shuffled(users, random)
@@ -51,8 +55,10 @@ def groups_of_similar(
 
     def regrouped(pool: Tensor) -> Tensors:
         vectors = by_blocks(vectors_of, pool.flatten())
-        order = closest(vectors, cluster_centres(vectors, len(pool), rounds=1)).argsort(stable=True)
+        order = closest_in_blocks(vectors, cluster_centres(vectors, len(pool), 1, closest_in_blocks)).argsort(
+            stable=True
+        )
         return {"users": pool.take(order).view_as(pool)}
 
-    pools = groups.tensor_split(min(n_groups, team.size * -(-n_groups // (_POOL_GROUPS * team.size))))
-    return shuffled(torch.cat([found["users"].to(users.device) for found in team.map(regrouped, pools)]), random)
+    pools = groups.tensor_split(min(n_groups, processes.size * -(-n_groups // (_POOL_GROUPS * processes.size))))
+    return shuffled(torch.cat([found["users"].to(users.device) for found in processes.map(regrouped, pools)]), random)

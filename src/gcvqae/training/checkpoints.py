@@ -15,7 +15,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath
 from gcvqae.io.text import say
-from gcvqae.kernels.team import Team, Tensors
+from gcvqae.training.distributed import ProcessGroup, Tensors
 
 SECONDS_APART = 5.0
 _WORK_PER_WRITE = 25  # a large checkpoint is written more rarely, to keep its cost at this share
@@ -27,11 +27,11 @@ class Checkpoints:
     The folder may be shared, so a job keeps to a private folder of its own within it.
     """
 
-    def __init__(self, folder: FilePath | None = None, job: str = "", team: Team | None = None) -> None:
+    def __init__(self, folder: FilePath | None = None, job: str = "", processes: ProcessGroup | None = None) -> None:
         self.folder = None if folder is None else Path(folder).expanduser()
-        self.job, self.team, self.stage = job, team or Team(), 0
+        self.job, self.processes, self.stage = job, processes or ProcessGroup(), 0
         self.due, self.failed = time.monotonic() + SECONDS_APART, False
-        if self.folder and self.team.leads and self.folder.exists() and not self.folder.is_dir():
+        if self.folder and self.processes.leads and self.folder.exists() and not self.folder.is_dir():
             raise GcvqaeError(f"{self.folder} is not a folder, so checkpoints cannot go there.")
 
     def _path(self, folder: Path, part: str) -> Path:
@@ -47,12 +47,12 @@ class Checkpoints:
                     return {name: torch.from_numpy(array) for name, array in arrays.items()}
             return {}
 
-        return self.team.from_lead(read)
+        return self.processes.from_lead(read)
 
     def save_if_due(self, part: str, state: Callable[[], Tensors]) -> None:
         """A failure, such as a full disk, leaves the last checkpoint whole, and the run goes on."""
         started = time.monotonic()
-        if not self.folder or not self.team.leads or started < self.due:
+        if not self.folder or not self.processes.leads or started < self.due:
             return
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)

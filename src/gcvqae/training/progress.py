@@ -1,14 +1,32 @@
-"""A progress bar with the time left, on standard error."""
+"""Following a run, and a progress bar that does."""
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from gcvqae.evaluation.metrics import DECIDING_METRIC
-from gcvqae.training.run import Observer
+
+
+class Observer:
+    """Follows a run. This one shows nothing."""
+
+    def begin(self, task: str, epochs: int) -> None:
+        """A model starts on at most this many epochs."""
+
+    def resume(self, figures: dict[str, float]) -> None:
+        """A checkpoint has brought the model to the end of this epoch."""
+
+    def advance(self, epochs_done: float) -> None:
+        """A step has ended."""
+
+    def record(self, figures: dict[str, float]) -> None:
+        """An epoch has ended."""
+
+    def end(self) -> None:
+        """The model has stopped, for whatever reason."""
 
 
 class ProgressBar(Observer):
-    """A live bar on a terminal. Elsewhere, one line as each task ends."""
+    """A live bar with the time left, on standard error if that is a terminal. Elsewhere, one line as each task ends."""
 
     def begin(self, task: str, epochs: int) -> None:
         columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()

@@ -1,56 +1,26 @@
 """The settings of a run, which are not options of a model."""
 
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.kernels.team import Team
+from gcvqae.kernels.torch_threads import limit_torch_threads
+from gcvqae.support.devices import training_device
 from gcvqae.training.checkpoints import Checkpoints
-
-
-def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    if name is None:
-        if not torch.cuda.is_available():
-            return torch.device("cpu")
-        place = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))  # torchrun's ranks each take their own
-        return torch.device("cuda", place % torch.cuda.device_count())
-    kind, colon, number = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (colon and not number.isdecimal())):
-        raise GcvqaeError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
-        raise GcvqaeError(f"PyTorch finds no GPU {name!r} on this machine. Use the device cpu.")
-    return torch.device(name)
-
-
-class Observer:
-    """Follows a run. This one shows nothing."""
-
-    def begin(self, task: str, epochs: int) -> None:
-        """A model starts on at most this many epochs."""
-
-    def resume(self, figures: dict[str, float]) -> None:
-        """A checkpoint has brought the model to the end of this epoch."""
-
-    def advance(self, epochs_done: float) -> None:
-        """A step has ended."""
-
-    def record(self, figures: dict[str, float]) -> None:
-        """An epoch has ended."""
-
-    def end(self) -> None:
-        """The model has stopped, for whatever reason."""
+from gcvqae.training.distributed import ProcessGroup
+from gcvqae.training.progress import Observer, ProgressBar
 
 
 @dataclass
 class Run:
     seed: int = 0
-    device: torch.device = field(default_factory=choose_device)
+    device: torch.device = field(default_factory=training_device)
     observer: Observer = field(default_factory=Observer)
     seconds: float | None = None  # a model stops after the epoch that passes this budget
-    team: Team = field(default_factory=Team)
+    processes: ProcessGroup = field(default_factory=ProcessGroup)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     interrupted: bool = False
 
@@ -58,5 +28,22 @@ class Run:
         if not 0 <= self.seed < 2**32:
             raise GcvqaeError(f"The seed must be between 0 and {2**32 - 1}.")
 
+    @property
+    def scoring_device(self) -> torch.device | None:
+        """On a CPU, scoring is in NumPy."""
+        return None if self.device.type == "cpu" else self.device
+
     def random(self) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(self.seed)
+
+
+@contextmanager
+def running(
+    seed: int, device: str | None = None, threads: int | None = None, progress: bool = False, distributed: bool = False
+) -> Iterator[Run]:
+    if threads is not None and not 1 <= threads <= 1024:
+        raise GcvqaeError("threads must be between 1 and 1024.")
+    processes = ProcessGroup.of_torchrun() if distributed else ProcessGroup()
+    observer = ProgressBar() if progress and processes.leads else Observer()
+    with limit_torch_threads(threads), processes.connected():
+        yield Run(seed, training_device(device), observer, processes=processes)

@@ -6,17 +6,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gcvqae.data.account import Reading
+from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.ids import Ids
 from gcvqae.data.log import Log
+from gcvqae.data.merging import with_catalogue
+from gcvqae.data.reading.catalogues import catalogue_for_log
 from gcvqae.data.reading.options import ReadOptions, flag
+from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.rows import Rows, Threshold
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
 from gcvqae.data.reading.table import Table
-from gcvqae.data.reading.titles import titles_from_items_file
 from gcvqae.errors import GcvqaeError
 
+_MATRIX_COLUMNS = ["row", "column", "value"]
 
-@unreadable_values_explained()
+
 def read(source: Any, *, default_min_rating: Threshold = "middle", **options: Any) -> Log:
     """Read a log from a path, folder, pattern or list of paths, "-", a data frame, or a SciPy sparse matrix.
 
@@ -24,55 +29,69 @@ def read(source: Any, *, default_min_rating: Threshold = "middle", **options: An
     log's `account.min_rating` as `default_min_rating`. It applies if the source has ratings and `min_rating` is unset.
     None says that the training log had no ratings, so that an unnamed column of small numbers holds counts.
     """
-    checked = ReadOptions(**options)
+    return _read(source, ReadOptions(**options), Reading(), default_min_rating)
+
+
+def read_like(earlier: Reading, source: Any, **options: Any) -> Log:
+    """Read a log as an earlier one was read, but for `options`."""
+    return _read(source, ReadOptions(**options), earlier, earlier.min_rating)
+
+
+@unreadable_values_explained()
+def _read(source: Any, options: ReadOptions, earlier: Reading, default_min_rating: Threshold) -> Log:
     if isinstance(source, Log):
-        if given := checked.model_dump(exclude_defaults=True):
+        given = options.model_dump(exclude_defaults=True)
+        if given:
             raise GcvqaeError(f"This log has been read already. Give {flag(next(iter(given)))} when first reading it.")
         return source
     if hasattr(source, "tocoo"):
-        return _read_matrix(source, checked)
-    return read_table(open_table(source, checked), checked, default_min_rating)
+        has_ratings = earlier.columns.get("rating") == _MATRIX_COLUMNS[-1]
+        log = _read_matrix(source, options, default_min_rating if has_ratings else None)
+    else:
+        table = open_table(source, expecting_ids(options, earlier))
+        log = read_table(table, recalled(options, earlier, table), default_min_rating, len(options.where))
+    if options.items is None:
+        return log
+    catalogue, files = catalogue_for_log(log.items, log.account.columns["item"], options)
+    log = with_catalogue(log, catalogue, adds_items=not options.min_item_users)
+    return replace(log, account=replace(log.account, files=log.account.files + files))
 
 
-def _read_matrix(matrix: Any, options: ReadOptions) -> Log:
+def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshold) -> Log:
     if matrix.ndim != 2 or matrix.dtype.kind == "c" or max(matrix.shape) >= 2**31:
         raise GcvqaeError("A matrix must be users x items, with real values and under 2**31 rows and columns.")
     cells = matrix.tocoo()
     columns = [pa.chunked_array([values]) for values in (cells.row, cells.col, cells.data)]
-    table = Table(["row", "column", "value"], lambda places: [columns[place] for place in places])
-    is_rating = options.min_rating is not None or options.rating_column is not None
+    table = Table(_MATRIX_COLUMNS, lambda places: [columns[place] for place in places])
+    is_rating = any(value is not None for value in (options.min_rating, options.rating_column, default_min_rating))
     roles = {"user_column": 1, "item_column": 2, "rating_column" if is_rating else "weight_column": 3}
-    users, items = (Ids(pa.array(np.arange(size))) for size in matrix.shape)
-    log = read_table(table, options.model_copy(update=roles | {"items": None}))
-    user_codes = log.users.values.to_numpy().astype(np.int32)[log.user_codes]
-    item_codes = log.items.values.to_numpy().astype(np.int32)[log.item_codes]
-    return _with_items_file(
-        replace(log, users=users, items=items, user_codes=user_codes, item_codes=item_codes), options
+    log = read_table(table, options.model_copy(update=roles), default_min_rating)
+    n_users, n_items = matrix.shape
+    return replace(
+        log,
+        users=Ids(pa.array(np.arange(n_users))),
+        catalogue=Catalogue(Ids(pa.array(np.arange(n_items)))),
+        user_indices=log.users.values.to_numpy().astype(np.int32)[log.user_indices],
+        item_indices=log.items.values.to_numpy().astype(np.int32)[log.item_indices],
     )
 
 
-def read_table(table: Table, options: ReadOptions, default_min_rating: Threshold = "middle") -> Log:
+def read_table(
+    table: Table, options: ReadOptions, default_min_rating: Threshold = "middle", n_asked_conditions: int | None = None
+) -> Log:
+    """The conditions after the first `n_asked_conditions` are recalled ones, which need not match any row."""
     rows = Rows(table, options)
     users, items = rows.read_ids()
     pa.default_memory_pool().release_unused()  # the ids' text, which NumPy could not otherwise reuse
     rows.drop_blank(users, items)
-    rows.drop_filtered()
+    rows.drop_filtered(n_asked_conditions)
     rows.drop("no_user", users.blank_rows())
     rows.drop("no_item", items.blank_rows())
-    ratings, weights = rows.read_numbers(may_guess_ratings=default_min_rating is not None)
-    rows.drop_not_positive(weights)
+    rows.read_kinds()
+    rows.read_numbers(may_guess_ratings=default_min_rating is not None)
+    rows.drop_not_positive()
     rows.require_some()
-    min_rating = rows.min_rating(ratings, default_min_rating)
-    likes = None if ratings is None or min_rating is None else ratings >= np.float32(min_rating)
-    rows.drop_rare(users, items, likes)
+    rows.judge_ratings(default_min_rating)
+    rows.drop_rare(users, items)
     rows.require_some()
-    return _with_items_file(
-        rows.to_log(users, items, likes, ratings if weights is None else weights, min_rating), options
-    )
-
-
-def _with_items_file(log: Log, options: ReadOptions) -> Log:
-    if options.items is None:
-        return log
-    titles, files = titles_from_items_file(log.items, log.account.columns["item"], options)
-    return replace(log, titles=titles, account=replace(log.account, files=log.account.files + files))
+    return rows.to_log(users, items)

@@ -2,27 +2,35 @@
 
 from typing import Any
 
+from gcvqae.data.account import Reading
 from gcvqae.data.log import Log
+from gcvqae.data.reading.catalogues import item_id_column
 from gcvqae.data.reading.events import read, read_table
 from gcvqae.data.reading.labels import read_ids
 from gcvqae.data.reading.names import rank
 from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
-from gcvqae.data.reading.titles import item_id_column
 
 _IDS_ONLY = dict.fromkeys(["rating_column", "weight_column", "time_column", "title_column", "event_column"], "none")
 
 
 @unreadable_values_explained()
-def read_item_list(source: Any, **options: Any) -> list[str] | list[int] | Log:
-    """The distinct ids in a table of items, or a Log if the table has users too. Every listed pair counts."""
+def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) -> list[str] | list[int] | Log:
+    """The distinct ids in a table of items, or a Log if the table has users too. Every listed pair counts.
+
+    Of how an `earlier` log was read, only the names of its user and item columns apply.
+    """
     if isinstance(source, Log) or hasattr(source, "tocoo"):
         return read(source, **options)
     checked = ReadOptions(**{**_IDS_ONLY, **options})
-    table = open_table(source, checked, one_column=True)
+    id_columns = Reading(columns=earlier.columns if earlier else {})
+    table = open_table(source, expecting_ids(checked, id_columns), one_column=True)
+    checked = recalled(checked, id_columns, table)
     names_users = checked.user_column is not None or any(rank(name, "user") is not None for name in table.names)
     if len(table.names) > 1 and (names_users or not table.has_header):
         return read_table(table, checked)
     place = item_id_column(table, checked)
     labels = read_ids(table.load([place])[0], table, table.names[place])
-    return (labels.text() if table.separator else labels.values).take(labels.codes).drop_null().unique().to_pylist()
+    values = labels.text() if table.separator else labels.values
+    return values.take(labels.codes).drop_null().unique().to_pylist()

@@ -4,9 +4,8 @@ import numpy as np
 
 from gcvqae.errors import GcvqaeError
 
-NOT_POSITIVE_EVENTS = (
-    r"(?i)^\s*(return(ed|s)?|refund(ed)?|cancel(l?ed|lation)?|dislike|unlike|remove[_ ]?from[_ ]?cart)\s*$"
-)
+UNDOING_EVENTS = r"^(return(ed|s)?|refund(ed)?|cancel(l?ed|lation)?|remove[_ ]?from[_ ]?cart)$"
+DISLIKING_EVENTS = r"^((dis|un)liked?|thumbs?[_ -]?down|down[_ -]?voted?|not[_ -]?interested)$"
 _USUAL_TOPS = (1, 5, 10, 100)
 _ENOUGH_TO_JUDGE = 100
 

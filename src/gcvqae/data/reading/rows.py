@@ -1,27 +1,31 @@
 """The steps that take a table's rows to a Log, each recording the rows that it drops."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcvqae.data.account import Account
+from gcvqae.data.account import Account, Reading
+from gcvqae.data.catalogue import Catalogue
+from gcvqae.data.events import NO_KIND, Columns
 from gcvqae.data.log import Log
+from gcvqae.data.reading.catalogues import commonest_titles
 from gcvqae.data.reading.columns import choose_columns, describe, find_column
 from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
-from gcvqae.data.reading.likes import NOT_POSITIVE_EVENTS, look_like_ratings, middle_of_scale
+from gcvqae.data.reading.likes import DISLIKING_EVENTS, UNDOING_EVENTS, look_like_ratings, middle_of_scale
 from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.numbers import read_numbers
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.pairs import core, count_distinct
 from gcvqae.data.reading.table import Table, shown
 from gcvqae.data.reading.times import read_times
-from gcvqae.data.reading.titles import commonest_titles
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import EmptyLogError, GcvqaeError
 
 Threshold = float | Literal["middle"] | None
+_MOST_KINDS = 1000  # a column with more values holds something else
 
 
 class Rows:
@@ -32,8 +36,8 @@ class Rows:
         roles = choose_columns(table, options)
         self.filters = [(find_column(table, condition.column, "where"), condition) for condition in options.conditions]
         filtered = {place for place, _ in self.filters}
-        if roles.get("event") in filtered:  # the user has said which events count
-            del roles["event"]
+        # Kinds of event that the user has picked by name count as likes, whatever they are.
+        self.kinds_are_picked = any(place == roles.get("event") and c.operator == "=" for place, c in self.filters)
         places = sorted({*roles.values(), *filtered})
         loaded = dict(zip(places, table.load(places), strict=True))
         self.names = {role: table.names[place] for role, place in roles.items()}
@@ -41,7 +45,11 @@ class Rows:
         self.filter_columns = {place: loaded[place] for place in filtered}
         self.keep = np.ones(len(self.columns["user"]), bool)
         self.dropped: dict[str, Any] = {}
+        self.events: dict[str, np.ndarray] = {}  # columns of the log, for every row
+        self.kind_names: tuple[str, ...] = ()
+        self.is_undoing = np.zeros_like(self.keep)
         self.rating_is_guess = False
+        self.min_rating: float | None = None
         self.require_some()
 
     def drop(self, fate: str, rows: np.ndarray) -> None:
@@ -51,9 +59,10 @@ class Rows:
 
     def require_some(self) -> None:
         if not len(self.keep):
-            raise GcvqaeError("The log has no rows.")
+            raise EmptyLogError("The log has no rows.")
         if not self.keep.any():
-            raise GcvqaeError("No row is left. " + ". ".join(Account(columns=self.names, **self.dropped).lines()) + ".")
+            account = Account(columns=self.names, where=self.options.where, **self.dropped)
+            raise EmptyLogError("No row is left. " + ". ".join(account.lines()) + ".")
 
     def labels(self, role: str) -> Labels:
         return read_labels(self.columns.pop(role), self.table, self.names[role])
@@ -74,8 +83,9 @@ class Rows:
                 & items.rows(pc.equal(items.text(), self.names["item"])),
             )
 
-    def drop_filtered(self) -> None:
+    def drop_filtered(self, n_asked_conditions: int | None) -> None:
         """A row must hold one of a column's = values, and none of its != values."""
+        asked_places = {place for place, _ in self.filters[:n_asked_conditions]}
         for place, column in self.filter_columns.items():
             name = self.table.names[place]
             labels = read_ids(column, self.table, name)
@@ -85,19 +95,37 @@ class Rows:
                 if not values:
                     continue
                 holds = labels.rows(pc.is_in(text, pc.utf8_lower(pa.array(values, text.type))))
-                if operator == "=" and not holds.any():
+                if operator == "=" and place in asked_places and not holds.any():
                     found = shown(labels.values.drop_null()[:20].to_pylist())
                     raise GcvqaeError(f"--where: no row has {shown(values)} in {name!r}. Its values include {found}.")
                 self.drop("filtered_out", ~holds if operator == "=" else holds)
 
-    def read_numbers(self, may_guess_ratings: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """Ratings and weights. Rows that lack one are dropped."""
-        found = {}
+    def read_kinds(self) -> None:
+        """Each row's kind of event, and which kinds are dislikes or undo another event."""
+        if "event" not in self.columns:
+            return
+        labels = self.labels("event")
+        names = pc.utf8_lower(pc.utf8_trim_whitespace(labels.text()))
+        if not self.kinds_are_picked:
+            self.is_undoing = labels.rows(pc.match_substring_regex(names, UNDOING_EVENTS))
+            is_dislike = labels.rows(pc.match_substring_regex(names, DISLIKING_EVENTS))
+            if is_dislike.any():
+                self.events["likes"] = ~is_dislike
+        named = self.keep & ~self.is_undoing & ~labels.blank_rows()
+        kinds, indices = index_ids(Labels(names, labels.codes), named, as_text=True)
+        if 0 < len(kinds) <= _MOST_KINDS:
+            self.kind_names = tuple(kinds.values.to_pylist())
+            self.events["kinds"] = np.full(len(named), NO_KIND, np.int16)
+            self.events["kinds"][named] = indices
+
+    def read_numbers(self, may_guess_ratings: bool) -> None:
+        """Ratings and weights. Rows that lack one are dropped, unless they are dislikes, which need neither."""
         for role in [role for role in ("rating", "weight", "number") if role in self.columns]:
             name, option = self.names[role], "--weight-column" if role == "weight" else "--rating-column"
             either_mark = self.table.separator == ";"
             numbers = read_numbers(self.columns.pop(role), self.keep, name, option, self.options.decimal, either_mark)
-            missing = ~np.isfinite(numbers)
+            numbers = np.where(np.isfinite(numbers), numbers, np.float32(np.nan))
+            missing = np.isnan(numbers) & self.events.get("likes", True)
             lacking, kept = np.count_nonzero(missing & self.keep), np.count_nonzero(self.keep)
             if lacking > max(kept / 2, 10) and getattr(self.options, f"{role}_column", None) is None:
                 raise GcvqaeError(
@@ -111,79 +139,97 @@ class Rows:
                 )
                 role = "rating" if self.rating_is_guess else "weight"
                 self.names[role] = self.names.pop("number")
-            found[role] = numbers
-        return found.get("rating"), found.get("weight")
+            self.events[f"{role}s"] = numbers.astype(np.float32, copy=False)
 
-    def drop_not_positive(self, weights: np.ndarray | None) -> None:
-        if weights is not None:
-            self.drop("not_positive", weights <= 0)
-        if "event" in self.columns:
-            events = self.labels("event")
-            undoing = events.rows(pc.match_substring_regex(events.text(), NOT_POSITIVE_EVENTS))
-            self.drop("not_positive", undoing)
-            if not undoing.any():
-                del self.names["event"]
+    def drop_not_positive(self) -> None:
+        if "weights" in self.events:
+            self.drop("not_positive", (self.events["weights"] <= 0) & self.events.get("likes", True))
+        self.drop("not_positive", self.is_undoing)
 
-    def min_rating(self, ratings: np.ndarray | None, default: Threshold) -> float | None:
+    def judge_ratings(self, default: Threshold) -> None:
+        ratings = self.events.get("ratings")
         if ratings is None:
             if self.options.min_rating is not None:
                 raise GcvqaeError(f"--min-rating needs ratings. {describe(self.table)} Add --rating-column NAME.")
-            return None
-        for given in (self.options.min_rating, default):
-            if given is not None and given != "middle":
-                return given
-        return middle_of_scale(ratings[self.keep], self.names["rating"], self.rating_is_guess)
+            return
+        rated = ratings[self.keep & ~np.isnan(ratings)]
+        if self.options.min_rating is not None:
+            self.min_rating = self.options.min_rating
+        elif default is not None and default != "middle":
+            self.min_rating = default
+        elif len(rated):
+            self.min_rating = middle_of_scale(rated, self.names["rating"], self.rating_is_guess)
+        else:
+            return
+        self.events["likes"] = (ratings >= np.float32(self.min_rating)) & self.events.get("likes", True)
 
-    def drop_rare(self, users: Labels, items: Labels, likes: np.ndarray | None) -> None:
+    def drop_rare(self, users: Labels, items: Labels) -> None:
         minimums = self.options.min_user_items, self.options.min_item_users
-        if any(minimums):
-            (user_ids, user_codes), (item_ids, item_codes) = (
-                index_ids(ids, self.keep, False) for ids in (users, items)
-            )
-            liked = slice(None) if likes is None else likes[self.keep]
-            shape = len(user_ids), len(item_ids)
-            user_stays, item_stays = core(user_codes[liked], item_codes[liked], shape, *minimums)
-            rare = np.zeros_like(self.keep)
-            rare[self.keep] = ~(user_stays[user_codes] & item_stays[item_codes])
-            self.drop("too_rare", rare)
+        if not any(minimums):
+            return
+        user_ids, user_indices = index_ids(users, self.keep, as_text=False)
+        item_ids, item_indices = index_ids(items, self.keep, as_text=False)
+        liked = self.events["likes"][self.keep] if "likes" in self.events else slice(None)
+        shape = len(user_ids), len(item_ids)
+        user_stays, item_stays = core(user_indices[liked], item_indices[liked], shape, *minimums)
+        rare = np.zeros_like(self.keep)
+        rare[self.keep] = ~(user_stays[user_indices] & item_stays[item_indices])
+        self.drop("too_rare", rare)
 
-    def to_log(
-        self,
-        users: Labels,
-        items: Labels,
-        likes: np.ndarray | None,
-        weights: np.ndarray | None,
-        min_rating: float | None,
-    ) -> Log:
+    def to_log(self, users: Labels, items: Labels) -> Log:
         keep = None if self.keep.all() else self.keep
         as_text = self.table.separator is not None
         with ThreadPoolExecutor(2) as pool:
             indexed = pool.map(lambda ids: index_ids(ids, keep, as_text), [users, items])
-            (user_ids, user_codes), (item_ids, item_codes) = indexed
-        if keep is not None:
-            likes, weights = (None if column is None else column[keep] for column in (likes, weights))
-        likes = None if likes is None or likes.all() else likes
-        times = titles = None
+            (user_ids, user_indices), (item_ids, item_indices) = indexed
+        events: Columns = {name: column if keep is None else column[keep] for name, column in self.events.items()}
+        if "likes" in events and events["likes"].all():
+            del events["likes"]
         if "time" in self.columns:
-            times = read_times(self.columns.pop("time"), self.keep, self.names["time"], self.options.date_order)
-            if np.isnan(times).all():
-                times = None
-                del self.names["time"]
+            events["times"] = read_times(
+                self.columns.pop("time"), self.keep, self.names["time"], self.options.date_order
+            )
+            if np.isnan(events["times"]).all():
+                del events["times"], self.names["time"]
+        titles = None
         if "title" in self.columns:
-            titles = commonest_titles(self.labels("title"), self.keep, item_codes, len(item_ids))
+            titles = commonest_titles(self.labels("title"), self.keep, item_indices, len(item_ids))
+        log = Log(
+            users=user_ids,
+            catalogue=Catalogue(item_ids, titles),
+            user_indices=user_indices,
+            item_indices=item_indices,
+            kind_names=self.kind_names,
+            reading=self._reading(),
+            **events,
+        )
+        return replace(log, account=self._account(log))
 
-        liked = slice(None) if likes is None else likes
-        n_liked = len(user_codes) if likes is None else int(np.count_nonzero(likes))
-        used = count_distinct(user_codes[liked], item_codes[liked], (len(user_ids), len(item_ids)))
-        account = Account(
+    def _reading(self) -> Reading:
+        """The user and item columns, and whatever else was chosen and not guessed. Positions become names."""
+        chosen = [role for role in ROLES if getattr(self.options, f"{role}_column") is not None]
+        return Reading(
+            columns={role: self.names.get(role, "none") for role in ("user", "item", *chosen)},
+            where=tuple(f"{self.table.names[place]}{c.operator}{c.value}" for place, c in self.filters),
+            min_rating=self.min_rating,
+            date_order=self.options.date_order,
+            ordered=bool(self.options.ordered),
+        )
+
+    def _account(self, log: Log) -> Account:
+        if log.likes is None:
+            n_likes, used = len(log), count_distinct(log.user_indices, log.item_indices, log.shape)
+        else:
+            n_likes, used = int(np.count_nonzero(log.likes)), log.liked.nnz
+        return Account(
             files=self.table.files,
             columns={role: self.names[role] for role in ROLES if role in self.names},
-            min_rating=min_rating,
+            min_rating=self.min_rating,
             lines_skipped=self.table.lines_skipped,
-            untimed=0 if times is None else int(np.count_nonzero(np.isnan(times))),
+            untimed=0 if log.times is None else int(np.count_nonzero(np.isnan(log.times))),
+            where=log.reading.where,
             used=used,
-            repeated=n_liked - used,
-            low_rated=len(user_codes) - n_liked,
+            repeated=n_likes - used,
+            low_rated=len(log) - n_likes,
             **self.dropped,
         )
-        return Log(user_ids, item_ids, user_codes, item_codes, likes, times, weights, titles, account)

@@ -8,7 +8,7 @@ from gcvqae.data.reading.names import ROLES, plain, rank
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import split_rows
 from gcvqae.data.reading.table import shown
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import EmptyLogError, GcvqaeError
 
 _SEPARATORS = ("\t", "::", ";", ",", "|")
 _HEADER_ROWS = 30
@@ -43,7 +43,7 @@ def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Sha
     start += has_header
     sample = [row for row in rows[start:] if any(row)]
     if not sample and not header:
-        raise GcvqaeError("The file has no rows.")
+        raise EmptyLogError("The file has no rows.")
     is_lists = options.layout == "lists" or (not options.layout and not header and _are_lists(sample, separator))
     width = len(header) if header else _usual_length(sample)[0]
     return Shape(separator, header, numbered[start - 1][0] if start else 0, width, sample, is_lists)

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcvqae.data.ids import id_text
+from gcvqae.errors import GcvqaeError
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,34 @@ def _is_missing(value: Any) -> bool:
 
 
 def join_parts(parts: Iterable[Sequence[pa.Array | pa.ChunkedArray]], width: int) -> list[pa.ChunkedArray]:
-    """Stack runs of rows. A column whose type differs between them becomes text."""
+    """Stack runs of rows. A column whose type differs between them becomes integers if all are whole, or else text."""
     columns = []
     for pieces in list(zip(*parts, strict=True)) or [()] * width:
         types = {piece.type for piece in pieces if piece.null_count < len(piece)}
+        if len(types) > 1:
+            pieces = tuple(map(_whole_floats_as_integers, pieces))
+            types = {piece.type for piece in pieces if piece.null_count < len(piece)}
         if len(types) == 1:
             (shared,) = types
         else:
             shared = pa.int64() if types and all(map(pa.types.is_integer, types)) else pa.string()
         columns.append(pa.chunked_array([chunk for piece in pieces for chunk in _chunks(piece.cast(shared))], shared))
     return columns
+
+
+def _whole_floats_as_integers(piece: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """As text, 12345678901.0 would be 1.2345678901e+10, and so another id than the integer in the next part."""
+    if not pa.types.is_floating(piece.type):
+        return piece
+    finite = pc.if_else(pc.is_finite(piece), piece, None)
+    if not pc.all(pc.equal(finite, pc.floor(finite)), min_count=0).as_py():
+        return pa.array([None if number is None else id_text(number) for number in finite.to_pylist()], pa.string())
+    if (pc.max(pc.abs(finite)).as_py() or 0) > 2.0 ** (np.finfo(piece.type.to_pandas_dtype()).nmant + 1):
+        raise GcvqaeError(
+            "A column's type differs between the parts, and some hold floats too large to keep every digit. "
+            "Save every part with the same types."
+        )
+    return finite.cast(pa.int64())
 
 
 def _chunks(piece: pa.Array | pa.ChunkedArray) -> list[pa.Array]:

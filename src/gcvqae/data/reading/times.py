@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcvqae.data.log import LATEST_TIME
+from gcvqae.data.events import LATEST_TIME
 from gcvqae.data.reading.labels import encode
 from gcvqae.data.reading.numbers import MISSING, plain_floats
 from gcvqae.errors import GcvqaeError

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from scipy.sparse import csr_array
 
-from gcvqae import insight
+from gcvqae.data.histories import Histories
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.data.public import PUBLIC_SETS, load_public
@@ -19,27 +17,35 @@ from gcvqae.data.sample import sample_shop
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
-from gcvqae.evaluation.splits import PARTS, new_user_holdout, shuffled_users, without_users
+from gcvqae.evaluation.splits import PARTS, learnable_holdout, shuffled_users, without_users
 from gcvqae.experiments.paper.plan import METRICS, SETS, VAE_FAMILY, Job, Plan
-from gcvqae.fitting import running
+from gcvqae.fitting import trainer_for
 from gcvqae.io.files import replacing
-from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.threads import thread_count
+from gcvqae.kernels.arrays import to_numpy
 from gcvqae.models import options_for
-from gcvqae.models.base import Model
-from gcvqae.training.run import Run
+from gcvqae.scoring.fallback import WithFallback
+from gcvqae.scoring.similarity import codebook_use, user_codes
+from gcvqae.support.threads import thread_count
+from gcvqae.training.run import Run, running
 
 _QUICK_EPOCHS = 2
 _QUICK_OPTIONS = {"hidden": 32, "latent": 40, "pretraining_epochs": 2}
 _ACTIVE_VARIANCE = 0.01
 
 
-def paper_split(matrix: csr_array) -> tuple[Holdout, Holdout]:
-    """Validation and test users, a tenth each. The split is the same for every model and seed."""
-    users = shuffled_users(matrix, seed=0)
-    validation, test = users[: len(users) // 10], users[len(users) // 10 : len(users) // 10 * 2]
-    train, turns = without_users(matrix, np.append(validation, test)), min(PARTS, -(-3000 // len(validation)))
-    return new_user_holdout(matrix, validation, train, 0, turns=turns), new_user_holdout(matrix, test, train, 0)
+def paper_split(log: Log) -> tuple[Holdout, Holdout]:
+    """Validation and test users, a tenth each. The split is the same for every model and seed.
+
+    As in the paper, a log is only its likes: it has no times, and no low ratings to keep out of the lists.
+    """
+    log = log.without_cold_items().without_times()
+    log = log if log.likes is None else log.select(log.likes)
+    users = shuffled_users(log.liked, seed=0)
+    tenth = len(users) // 10
+    validation, test = users[:tenth], users[tenth : 2 * tenth]
+    train = without_users(log, users[: 2 * tenth])
+    turns = min(PARTS, -(-3000 // len(validation)))
+    return learnable_holdout(log, validation, train, 0, turns=turns), learnable_holdout(log, test, train, 0)
 
 
 def run_plan(
@@ -56,7 +62,7 @@ def run_plan(
         else:
             announce(f"Terms of {name}: {PUBLIC_SETS[name].terms}")
             log = load_public(name, data, min_rating=4 if name == "ml-1m" else None)
-        validation, test = paper_split(log.liked)
+        validation, test = paper_split(log)
         _write(runs / f"{name}.data.json", _sizes(log) | {"test_users": len(test), "synthetic": plan.quick})
         for number, job in enumerate(jobs, 1):
             with running(job.seed, **settings) as run:
@@ -82,13 +88,15 @@ def _run_job(job: Job, validation: Holdout, test: Holdout, run: Run, quick: bool
     options, started = options_for(job.model, job.options), time.perf_counter()
     if quick:
         options = options.replace(**{k: v for k, v in _QUICK_OPTIONS.items() if k in type(options).model_fields})
-    model = options.create(validation.train, run)
-    trace = model.fit(validation.train, run, _QUICK_EPOCHS if quick else job.epochs, validation)
+    trainer = trainer_for(options, validation.train, run)
+    fitted = trainer.fit(validation.train, _QUICK_EPOCHS if quick else job.epochs, validation)
     if run.interrupted:
         raise KeyboardInterrupt
-    seconds, evaluation = time.perf_counter() - started, test.evaluate(model)
+    seconds, trace = time.perf_counter() - started, fitted.trace
+    scorer = trainer.scorer_of(fitted.arrays, validation.train)
+    evaluation = test.evaluate(scorer)
     return asdict(job) | {
-        "options": model.options.model_dump(),
+        "options": trainer.options.model_dump(),
         "test": {metric: evaluation[metric] for metric in METRICS},
         "per_user": evaluation.per_user[DECIDING_METRIC].round(5).tolist(),
         "curve": trace.epochs,
@@ -96,14 +104,13 @@ def _run_job(job: Job, validation: Holdout, test: Holdout, run: Run, quick: bool
         "capped_at_seconds": run.seconds if trace.out_of_time else None,
         "seconds": seconds,
         "threads": thread_count(),
-        "latent": _latent_use(model, test.queries.histories) if job.model in VAE_FAMILY else {},
+        "latent": _latent_use(scorer, test.queries.histories) if job.model in VAE_FAMILY else {},
     }
 
 
-def _latent_use(model: Model, histories: csr_array) -> dict[str, float]:
+def _latent_use(scorer: WithFallback, histories: Histories) -> dict[str, float]:
     """A unit is active if its posterior mean varies between users (Burda et al., 2016)."""
-    with torch.no_grad():
-        means = torch.as_tensor(model.user_vectors(SparseRows.of(histories, model.device)))
-    use = {"units": float(means.shape[1]), "active_units": float((means.var(0) > _ACTIVE_VARIANCE).sum())}
-    codes = insight.codes(model, histories)
-    return use if codes is None else use | insight.codebook_use(codes)
+    means = to_numpy(scorer.model.user_vectors(scorer.known_part(histories)))
+    use = {"units": float(means.shape[1]), "active_units": float((means.var(0, ddof=1) > _ACTIVE_VARIANCE).sum())}
+    codes = user_codes(scorer, histories)
+    return use if codes is None else use | codebook_use(codes)

@@ -1,0 +1,111 @@
+"""A catalogue from an items file, and titles from a column of the log."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gcvqae.data.catalogue import Catalogue
+from gcvqae.data.ids import UNKNOWN, Ids
+from gcvqae.data.reading.columns import describe, find_column, named_column
+from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
+from gcvqae.data.reading.names import plain, rank
+from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
+from gcvqae.data.reading.table import Table
+from gcvqae.errors import EmptyLogError, GcvqaeError
+
+
+@unreadable_values_explained()
+def read_catalogue(source: Any, **options: Any) -> Catalogue:
+    """The items of a file or frame: their ids and titles, and every other column as an attribute."""
+    checked = ReadOptions(**{"layout": "table", **options})
+    return _catalogue_in(open_table(source, checked), checked)
+
+
+def catalogue_for_log(items: Ids, item_name: str, options: ReadOptions) -> tuple[Catalogue, tuple[str, ...]]:
+    """The catalogue that `options` name for a log with these items, and the files that it came from."""
+    encoding = options.items_encoding or options.encoding
+    own = ReadOptions(title_column=options.title_column, encoding=encoding, layout="table")
+    try:
+        table = open_table(options.items, own)
+        if table.has_header and plain(item_name) in map(plain, table.names):
+            own = own.model_copy(update={"item_column": item_name})
+        catalogue = _catalogue_in(table, own)
+    except NotTextError as error:
+        raise GcvqaeError(str(error).replace("--encoding", "--items-encoding")) from None
+    except EmptyLogError as error:  # it must not pass for a log with nothing new
+        raise GcvqaeError(f"--items: {error}") from None
+    if (catalogue.ids.find(items) == UNKNOWN).all():
+        raise GcvqaeError(f"--items: none of the file's ids is an item of the log. {describe(table)}")
+    return catalogue, table.files
+
+
+def item_id_column(table: Table, options: ReadOptions) -> int:
+    """In a table about items, the column of their ids."""
+    if options.item_column is not None:
+        return find_column(table, options.item_column, "item_column")
+    if not table.names:
+        raise GcvqaeError("The table has no columns.")
+    fits = [rank(name, "item") for name in table.names]
+    if 0 in fits:
+        return fits.index(0)
+    names = list(map(plain, table.names))
+    if "id" in names:
+        return names.index("id")
+    untitled = [place for place, name in enumerate(table.names) if rank(name, "title") not in (0, 1)]
+    return named_column(table, "item", untitled) or 0
+
+
+def _title_column(table: Table, options: ReadOptions, free: list[int]) -> int:
+    if options.title_column is not None:
+        return find_column(table, options.title_column, "title_column")
+    best_named = named_column(table, "title", free)
+    if best_named is not None and rank(table.names[best_named], "title") == 0:
+        return best_named
+    called_name = [place for place in free if plain(table.names[place]) == "name"]
+    by_position = [] if table.has_header else free
+    for place in (*called_name, best_named, *by_position):
+        if place is not None:
+            return place
+    raise GcvqaeError(f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME.")
+
+
+def _catalogue_in(table: Table, options: ReadOptions) -> Catalogue:
+    item = item_id_column(table, options)
+    free = [place for place in range(len(table.names)) if place != item]
+    title = _title_column(table, options, free)
+    columns = table.load(list(range(len(table.names))))
+    labels = read_ids(columns[item], table, table.names[item])
+    keep = ~labels.blank_rows()
+    ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
+    titles = commonest_titles(read_labels(columns[title], table, table.names[title]), keep, indices, len(ids))
+    last_rows = np.zeros(len(ids), np.int64)
+    np.maximum.at(last_rows, indices, np.flatnonzero(keep))
+    attributes = {
+        table.names[place]: _attribute(columns[place], table, table.names[place]).take(last_rows)
+        for place in free
+        if place != title
+    }
+    return Catalogue(ids, titles, {name: values for name, values in attributes.items() if values.null_count < len(ids)})
+
+
+def _attribute(column: pa.ChunkedArray, table: Table, name: str) -> pa.Array:
+    """Text is cleaned as labels are. Numbers, flags, dates and lists of a typed source keep their type."""
+    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view()) or table.separator is not None
+    if not (is_text or pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType)):
+        return column.combine_chunks()
+    labels = read_labels(column, table, name)
+    return labels.text().take(labels.codes)
+
+
+def commonest_titles(titles: Labels, keep: np.ndarray, item_indices: np.ndarray, n_items: int) -> pa.Array:
+    """Each item's commonest title among the kept rows, which `item_indices` describes. Row order breaks no tie."""
+    titled = ~titles.blank_rows()
+    texts, codes = index_ids(titles, keep & titled, as_text=True)
+    pairs, counts = np.unique(item_indices[titled[keep]].astype(np.int64) * len(texts) + codes, return_counts=True)
+    items, codes = np.divmod(pairs[np.argsort(-counts, kind="stable")], max(len(texts), 1))
+    items, first = np.unique(items, return_index=True)
+    best = np.full(n_items, -1)
+    best[items] = codes[first]
+    return texts.values.take(pa.array(best, mask=best < 0))

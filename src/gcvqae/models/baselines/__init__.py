@@ -1,0 +1,1 @@
+"""The neural baselines of the GC-VQAE paper. They score through PyTorch."""

@@ -1,0 +1,89 @@
+"""The formulas of GC-VQAE, which training calls too, and scoring by them."""
+
+import math
+
+from gcvqae.data.histories import Histories
+from gcvqae.kernels.arrays import Array, at_least, namespace, to_numpy, unit_length
+from gcvqae.kernels.dense import all_dots, dots_at
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.models.gcvqae.codebook import codes_of, quantised
+from gcvqae.models.gcvqae.options import GCVQAE
+from gcvqae.scoring.index import DotIndex, uses_shortlists
+from gcvqae.scoring.scorer import Scorer, Shortlist
+from gcvqae.scoring.sharing import Sharing
+from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.support.settings import given
+
+
+def input_weights(options: GCVQAE, item_counts: Array) -> Array:
+    """An item that no one else likes says little about taste, and would let the network learn its user by heart."""
+    counts = at_least(item_counts, 1)
+    return (1 - 0.9 / counts) * counts ** -given(options.input_damping)
+
+
+def popularity_prior(options: GCVQAE, item_counts: Array) -> Array:
+    return given(options.popularity) * namespace(item_counts).log(at_least(item_counts, 1))
+
+
+def latent_mean(pooled: Array) -> Array:
+    """mu, scaled so that each dimension has about unit variance."""
+    return unit_length(pooled) * math.sqrt(pooled.shape[1])
+
+
+def query_of(options: GCVQAE, latent: Array, likes: SparseRows) -> Array:
+    """Its dot product with an item's vector is their cosine over the temperature. An empty history has none."""
+    return unit_length(latent) * (likes.lengths > 0)[:, None] / given(options.temperature)
+
+
+class GCVQAEScorer(Scorer[GCVQAE]):
+    exports_to_onnx = True
+
+    def __init__(self, options: GCVQAE, weights: Weights) -> None:
+        super().__init__(options, weights)
+        self.table = weights.array("items.weight", self.n_items, options.width)
+        self.codebook = None
+        if options.quantise:
+            self.codebook = weights.array("quantiser.codebook", options.codes, options.group_size)
+        self.input_weights = input_weights(options, self.item_counts)
+        self.prior = popularity_prior(options, self.item_counts)
+        self.has_shortlists = uses_shortlists(self)
+        # A model that this one is a part of may add to its logits, and then wants the index to find the largest sums.
+        boosts = weights.array("index_boosts", self.n_items) if "index_boosts" in weights else 0
+        self.index = DotIndex(self, "index", self.table, self.prior + boosts) if self.has_shortlists else None
+
+    def mean(self, likes: SparseRows) -> Array:
+        return latent_mean(likes.scaled(self.input_weights).times(self.table))
+
+    def query(self, likes: SparseRows) -> Array:
+        return query_of(self.options, quantised(self.mean(likes), self.codebook), likes)
+
+    def logits(self, query: Array) -> Array:
+        return all_dots(query, self.table, self.prior)
+
+    def logits_at(self, query: Array, items: Array) -> Array:
+        return dots_at(query, self.table, items) + self.prior[items]
+
+    def score(self, likes: SparseRows) -> Array:
+        return self.logits(self.query(likes))
+
+    def shortlist(self, likes: SparseRows, size: int) -> Shortlist:
+        assert self.index
+        query = self.query(likes)
+        return self.index.shortlist(query, likes, size, lambda items: self.logits_at(query, items))
+
+    def item_vectors(self) -> Array:
+        return self.table
+
+    def user_vectors(self, histories: Histories) -> Array:
+        return self.mean(self.inputs(histories))
+
+    def codes(self, histories: Histories) -> Array | None:
+        return None if self.codebook is None else codes_of(self.user_vectors(histories), self.codebook)
+
+    def shareable(self, sharing: Sharing) -> Arrays:
+        arrays = {"items.weight": sharing.item_vectors(self.table)}
+        if self.codebook is not None:
+            arrays["quantiser.codebook"] = to_numpy(self.codebook)
+        if "index_boosts" in self.weights:
+            arrays["index_boosts"] = sharing.per_item(self.weights.on_host("index_boosts", self.n_items))
+        return arrays

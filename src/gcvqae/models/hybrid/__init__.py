@@ -1,0 +1,1 @@
+"""The default model: candidate sources, named features and a ranker."""

@@ -1,0 +1,1 @@
+"""Regressions of each item on other items."""

@@ -1,0 +1,79 @@
+"""Each item regressed on its nearest neighbours alone."""
+
+from typing import Generic, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gcvqae.data.log import Log
+from gcvqae.data.matrix import column_lengths, keep_entries, row_lengths
+from gcvqae.kernels.regression import Problem
+from gcvqae.models.linear.columns import solve_columns
+from gcvqae.models.linear.options import SLIM, SparseEASE
+from gcvqae.models.trainer import Trainer
+from gcvqae.scoring.weights import Arrays, sparse_arrays
+from gcvqae.support.settings import given
+
+LONGEST_HISTORY = 2000
+SparseOptions = TypeVar("SparseOptions", SparseEASE, SLIM)
+
+
+class _SparseTrainer(Trainer[SparseOptions], Generic[SparseOptions]):
+    advice_when_too_big = "Set a smaller number of neighbours."
+    shares_work = True
+
+    def memory_needed(self, log: Log) -> float:
+        return super().memory_needed(log) + 28.0 * len(log.items) * min(self.options.neighbours, len(log.items))
+
+    def problem(self, matrix: csr_array) -> Problem:
+        raise NotImplementedError
+
+    def weights_for(self, log: Log) -> csr_array:
+        return solve_columns(_shortened(log.liked, self.run.seed), self.problem, self.run)
+
+    def solve(self, log: Log) -> Arrays:
+        return sparse_arrays("weights", self.weights_for(log))
+
+
+class SparseEASETrainer(_SparseTrainer[SparseEASE]):
+    def problem(self, matrix: csr_array) -> Problem:
+        user_weights, ridge = self.options.penalties(matrix)
+        return _problem(self.options, matrix, user_weights, ridge, lasso=0.0, non_negative=False)
+
+    def weights_for(self, log: Log) -> csr_array:
+        weights, scales = super().weights_for(log), self.options.item_scales(column_lengths(log.liked))
+        weights.data *= scales.repeat(row_lengths(weights))
+        weights.data /= scales[weights.indices]
+        return weights
+
+
+class SLIMTrainer(_SparseTrainer[SLIM]):
+    """SLIM (Ning and Karypis, 2011): a non-negative elastic net for each item, with a zero diagonal."""
+
+    def problem(self, matrix: csr_array) -> Problem:
+        user_weights = np.ones(matrix.shape[0], np.float32)
+        ridge = np.full(matrix.shape[1], given(self.options.l2), np.float32)
+        return _problem(self.options, matrix, user_weights, ridge, lasso=self.options.l1, non_negative=True)
+
+
+def _problem(
+    options: SparseEASE | SLIM,
+    matrix: csr_array,
+    user_weights: np.ndarray,
+    ridge: np.ndarray,
+    lasso: float,
+    non_negative: bool,
+) -> Problem:
+    # A cap on the work for each item keeps a fit linear in the log, even if hits neighbour everything.
+    budgets = options.neighbours * (256 + 8 * column_lengths(matrix))
+    neighbours = min(options.neighbours, matrix.shape[1])
+    return Problem(user_weights, ridge, lasso, non_negative, neighbours, budgets, options.sweeps, options.tolerance)
+
+
+def _shortened(matrix: csr_array, seed: int) -> csr_array:
+    """Very long histories thinned at random, because counting pairs takes the square of a history's length."""
+    lengths = row_lengths(matrix)
+    if lengths.max() <= LONGEST_HISTORY:
+        return matrix
+    draws = np.random.default_rng(seed).random(matrix.nnz, np.float32)
+    return keep_entries(matrix, draws * lengths.astype(np.float32).repeat(lengths) < LONGEST_HISTORY)

@@ -1,0 +1,55 @@
+"""How a model learns in epochs."""
+
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+import torch
+
+from gcvqae.data.log import Log
+from gcvqae.evaluation.holdout import Holdout
+from gcvqae.evaluation.metrics import Evaluation
+from gcvqae.models.trainer import OptionsType, Trainer, item_counts_of
+from gcvqae.training.loop import Schedule, train_epochs
+from gcvqae.training.network import Network
+from gcvqae.training.trace import Fit
+
+# Weights, their gradient, two optimiser moments, the best copy so far, and one spare.
+_COPIES_IN_TRAINING = 6
+_WATCHED_CUTOFFS = (20, 100)
+
+
+class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
+    network: ClassVar[type[Network]]
+    schedule: ClassVar[Schedule]
+
+    def memory_needed(self, log: Log) -> float:
+        with torch.device("meta"):
+            outline = self.network(self.options, *log.shape)
+        n_weights = sum(weight.numel() for weight in outline.parameters())
+        return super().memory_needed(log) + 4.0 * _COPIES_IN_TRAINING * n_weights
+
+    def blank(self, log: Log) -> Any:
+        """A network of the log's shape that has only counted its items."""
+        with torch.device(self.run.device):
+            network = self.network(self.options, *log.shape)
+        network.item_counts.copy_(torch.from_numpy(item_counts_of(log)["item_counts"]))
+        return network
+
+    def initialised(self, log: Log) -> Any:
+        network = self.blank(log)
+        network.initialise(log.liked, self.run)
+        return network
+
+    def fit(self, log: Log, epochs: int | None = None, validation: Holdout | None = None) -> Fit:
+        return self.train(self.initialised(log), log, epochs, validation)
+
+    def train(self, network: Network, log: Log, epochs: int | None, validation: Holdout | None = None) -> Fit:
+        validate = None
+        if validation is not None:
+            watched = validation.take(np.arange(min(len(validation), self.schedule.watched_users)))
+
+            def validate() -> Evaluation:
+                return self.evaluate(network.arrays(), watched, _WATCHED_CUTOFFS)
+
+        trace = train_epochs(network, log.liked, self.run, self.label, self.schedule, epochs, validate)
+        return Fit(network.arrays(), trace)

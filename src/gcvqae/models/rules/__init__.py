@@ -1,0 +1,1 @@
+"""Plain rules: the baselines that any model must beat."""

@@ -1,1 +1,0 @@
-"""Layers and losses that models share."""

@@ -1,0 +1,1 @@
+"""From a request to lists, for any model. Nothing here imports PyTorch."""

@@ -1,0 +1,46 @@
+"""A model's scores over the whole catalogue, and for histories that tell it nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gcvqae.data.histories import Histories
+from gcvqae.kernels.arrays import Array, namespace, row_minima, to_device, to_numpy
+from gcvqae.scoring.scorer import Scorer
+
+
+class WithFallback:
+    """Popularity for an empty history, and the last places for items that nobody has liked."""
+
+    def __init__(self, model: Scorer, n_items: int, n_users: int) -> None:
+        """The catalogue has `n_items`, of which the model has learnt the first."""
+        self.model, self.n_items, self.n_users = model, n_items, n_users
+        self.item_counts = np.zeros(n_items, np.float32)
+        self.item_counts[: model.n_items] = to_numpy(model.item_counts)
+        self.is_liked = self.item_counts > 0
+        self.all_are_liked = bool(self.is_liked.all())
+        self._unliked = to_device(np.flatnonzero(~self.is_liked), model.device)
+        self._popularity = to_device(self.item_counts / np.float32(max(n_users, 1)), model.device)
+
+    def known_part(self, histories: Histories) -> Histories:
+        """What the model reads: an item that nobody liked in training tells it nothing."""
+        if self.all_are_liked:
+            return histories
+        return replace(histories.select(self.is_liked[histories.item_indices]), n_items=self.model.n_items)
+
+    def score(self, known: Histories) -> Array:
+        """Rows x the catalogue, from the `known_part` of histories."""
+        xp, device = namespace(self._popularity), self.model.device
+        is_empty = known.liked.lengths == 0
+        if is_empty.all():
+            return xp.tile(self._popularity, (len(known), 1))
+        scores = self.model.score(self.model.inputs(known))
+        if not self.all_are_liked:
+            below_all = row_minima(scores) - 1
+            if self.n_items > self.model.n_items:
+                cold_shape = len(known), self.n_items - self.model.n_items
+                scores = xp.concat([scores, xp.broadcast_to(below_all, cold_shape)], axis=1)
+            scores[:, self._unliked] = below_all
+        if is_empty.any():
+            scores[to_device(is_empty, device)] = self._popularity
+        return scores

@@ -1,0 +1,117 @@
+"""Allow and deny lists."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gcvqae.data.ids import UNKNOWN, Ids
+from gcvqae.data.log import Log
+from gcvqae.errors import EmptyLogError, GcvqaeError, GcvqaeWarning
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.scoring.arguments import Form, as_list, is_an_id_among, rewindable
+from gcvqae.scoring.requests import IdResolver, UserBatch
+from gcvqae.scoring.top_lists import Queries
+
+
+@dataclass
+class Filter:
+    """Items named for everyone, and items named user by user."""
+
+    resolver: IdResolver
+    name: str  # "allow" or "deny"
+    for_everyone: list[np.ndarray] = field(default_factory=list)  # masks over the catalogue
+    per_user: list[tuple[Ids, SparseRows]] = field(default_factory=list)
+
+    def add(self, source: Any) -> None:
+        """Item ids, a mapping of users to item ids, a table of either kind, or a collection of such."""
+        source = rewindable(source)
+        form = self.resolver.form_of(source)
+        if form is Form.IDS:
+            self._add_ids(as_list(source))
+        elif form is Form.PER_USER:
+            n_named = sum(len(as_list(ids)) for ids in source.values() if not hasattr(ids, "__next__"))
+            self._add_per_user(self.resolver.of_mapping(source), n_named)
+        elif form is Form.TABLE:
+            self._add_table(source)
+        else:
+            loose_ids = []
+            for member in as_list(source):
+                if is_an_id_among(member, self.resolver.items):
+                    loose_ids.append(member)
+                else:
+                    self.add(member)
+            if loose_ids:
+                self._add_ids(loose_ids)
+
+    def rows_for(self, batch: UserBatch) -> list[SparseRows]:
+        wanted = batch.ids.to_pylist() if self.per_user else []
+        return [items.take(users.find(wanted)) for users, items in self.per_user]
+
+    def warn_of_strangers(self, batch: UserBatch) -> None:
+        for users, _ in self.per_user:
+            if len(users) and not self.resolver.knows_any(users, batch):
+                _warn(f"None of the users in one {self.name} list is known to the model or the request.")
+
+    def _add_ids(self, ids: list[Any]) -> None:
+        indices = self.resolver.items.find(ids)
+        mask = np.zeros(len(self.resolver.items), bool)
+        mask[indices[indices != UNKNOWN]] = True
+        self.for_everyone.append(mask)
+        if len(ids) and not mask.any():
+            _warn(f"None of the items in one {self.name} list is known to the model.")
+
+    def _add_per_user(self, listed: UserBatch, n_named: int) -> None:
+        self.per_user.append((Ids(listed.ids), listed.histories.seen))
+        if n_named and not len(listed.histories.item_indices):
+            _warn(f"None of the items in one {self.name} list is known to the model.")
+
+    def _add_table(self, source: Any) -> None:
+        from gcvqae.data.reading.item_lists import read_item_list
+
+        self.resolver.refuse_transposed(source)
+        try:
+            listed = read_item_list(source, self.resolver.reading)
+        except EmptyLogError:
+            return self._add_ids([])
+        if not isinstance(listed, Log):
+            return self._add_ids(listed)
+        if listed.account.columns.get("user", "").startswith(("column ", "first on")):
+            self._refuse_items_as_users(listed)
+        self._add_per_user(self.resolver.of_log(listed), len(listed))
+
+    def _refuse_items_as_users(self, listed: Log) -> None:
+        """With no header, `357,recalled` reads as a user and an item."""
+        first_are_items, second_are_items = (
+            self.resolver.items.find(ids) != UNKNOWN for ids in (listed.users, listed.items)
+        )
+        if first_are_items.mean() > 0 and second_are_items.mean() < min(0.5, first_are_items.mean()):
+            raise GcvqaeError(
+                f"{', '.join(listed.account.files) or 'The table'} has no header, and its first column holds items "
+                "while its second does not. Add a header, such as item_id,note or user_id,item_id."
+            )
+
+
+def _warn(message: str) -> None:
+    """Every time, and not once for this line of ours: each call may be about another list."""
+    warnings.warn_explicit(message, GcvqaeWarning, "gcvqae", 0)
+
+
+class Filters:
+    """All that a request says about which items may be listed."""
+
+    def __init__(
+        self, resolver: IdResolver, batch: UserBatch, allow: Any, deny: Any, include_seen: bool = False
+    ) -> None:
+        self.allow, self.deny, self.include_seen = Filter(resolver, "allow"), Filter(resolver, "deny"), include_seen
+        for kind, sources in ((self.allow, allow), (self.deny, deny)):
+            if sources is not None:
+                kind.add(sources)
+                kind.warn_of_strangers(batch)
+        masks = [*self.allow.for_everyone, *(~mask for mask in self.deny.for_everyone)]
+        self.allowed = np.logical_and.reduce(masks) if masks else None
+
+    def queries(self, batch: UserBatch) -> Queries:
+        only, denied = self.allow.rows_for(batch), self.deny.rows_for(batch)
+        return Queries(batch.histories, self.allowed, only, denied, self.include_seen)

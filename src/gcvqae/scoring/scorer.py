@@ -1,0 +1,86 @@
+"""What a model is at query time: arrays, and a formula from histories to scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from gcvqae.data.histories import Histories
+from gcvqae.errors import GcvqaeError
+from gcvqae.kernels.arrays import Array, pick_in_rows
+from gcvqae.scoring.sharing import Sharing
+from gcvqae.scoring.weights import Arrays, Weights, rows_on
+from gcvqae.support.blas import map_products
+from gcvqae.support.threads import Result, Task
+
+OptionsType = TypeVar("OptionsType")
+
+
+class Shortlist(NamedTuple):
+    """Rows x places. If it has a `floor`, an item that was left out scores at most that, give or take `error`."""
+
+    items: np.ndarray  # NO_ITEM marks an empty place
+    scores: np.ndarray  # exact
+    floor: np.ndarray | None = None
+    error: np.ndarray | None = None
+
+
+class Scorer(Generic[OptionsType]):
+    """It sees item indices, never ids. On a GPU its arrays are tensors, and the same formulas run on them.
+
+    `item_counts` has how many users liked each item that the model learnt.
+    """
+
+    is_personal = True  # whether scores depend on the history
+    has_shortlists = False
+    exports_to_onnx = False
+
+    def __init__(self, options: OptionsType, weights: Weights) -> None:
+        self.options, self.weights, self.device = options, weights, weights.device
+        self.item_counts = weights.array("item_counts", None)
+        self.n_items = len(self.item_counts)
+        if not self.n_items or self.item_counts.min() < 0:
+            raise ValueError("its item counts are no counts")
+
+    def inputs(self, histories: Histories) -> Any:
+        """What the methods below take. By default that is each row's liked items, as sparse rows."""
+        return rows_on(self.device, histories.liked)
+
+    def score(self, inputs: Any) -> Array:
+        """A fresh rows x items block, which the caller may overwrite."""
+        raise NotImplementedError
+
+    def score_items(self, inputs: Any, items: Array) -> Array:
+        """The same scores for rows x places items, which are distinct within a row."""
+        return pick_in_rows(self.score(inputs), items)
+
+    def shortlist_sizes(self, wanted: list[int]) -> list[int]:
+        """Which of these rising sizes are worth trying."""
+        return wanted if self.has_shortlists else []
+
+    def shortlist(self, inputs: Any, size: int) -> Shortlist:
+        """About `size` items for each row that hold its best unseen ones."""
+        raise NotImplementedError
+
+    def item_vectors(self) -> Array | None:
+        """Rows whose cosine measures how alike two items are, if the model has such."""
+        return None
+
+    def user_vectors(self, histories: Histories) -> Array | None:
+        """The same for users."""
+        return None
+
+    def codes(self, histories: Histories) -> Array | None:
+        """Each history's discrete codes, if the model quantises."""
+        return None
+
+    def shareable(self, sharing: Sharing) -> Arrays:
+        """The arrays of a copy for sharing, besides `item_counts`. Nothing that it does not name is copied."""
+        raise GcvqaeError(
+            "This model's own weights can give away who liked what, so it cannot be saved without histories. "
+            "Train hybrid, gcvqae or sparse-ease to share."
+        )
+
+    def map_blocks(self, function: Callable[[Task], Result], blocks: Sequence[Task]) -> list[Result]:
+        """Work through blocks of rows: side by side on a CPU, and in turn on a GPU."""
+        return map_products(function, blocks) if self.device is None else list(map(function, blocks))
