@@ -2,68 +2,24 @@
 
 import asyncio
 import json
-import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
-import httpx
 import pytest
 from logs import planted_pairs, table
-from prometheus_client.parser import text_string_to_metric_families
+from servers import connect, ids, metric, post_head, serving, wait_until
 
 import gcvqae
 from gcvqae.serving import batching, gate, schemas
 
 TAG = "<img src=x onerror=alert(1)>"
-
-
-@contextmanager
-def serving(path, **environment):
-    log = path.with_suffix(".log")
-    command = [sys.executable, "-m", "gcvqae", "serve", path, "--port", "0"]
-    with (
-        log.open("w") as file,
-        subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | environment) as process,
-    ):
-        try:
-            wait_until(lambda: "http://" in log.read_text() or process.poll() is not None)
-            url = "http://" + log.read_text().split("http://")[1].split()[0]
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-                yield SimpleNamespace(
-                    url=url, process=process, log=log, client=client, get=client.get, post=client.post
-                )
-        finally:
-            process.kill()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def connect(server):
-    return socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=30)
-
-
-def post_head(length):
-    head = "POST /recommendations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    return f"{head}Content-Length: {length}\r\n\r\n".encode()
-
-
-def metric(server, name):
-    families = text_string_to_metric_families(server.get("/metrics").text)
-    return sum(sample.value for family in families for sample in family.samples if sample.name == name)
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +35,6 @@ def model(tmp_path_factory):
 def server(model):
     with serving(model.path) as server:
         yield server
-
-
-def ids(reply):
-    return [
-        item["item_id"] for item in (reply if isinstance(reply, dict) else reply.raise_for_status().json())["items"]
-    ]
 
 
 def test_lists_equal_the_python_api(server, model):
@@ -104,9 +54,15 @@ def test_lists_equal_the_python_api(server, model):
 
 def test_a_batch_equals_single_requests(server):
     wanted = [
-        {"user_id": "u1", "k": 2}, {"history": ["c3-1"]}, {"user_id": "nobody"}, {"user_id": "u1", "k": 5}, {},
-        {"user_id": 7}, {"history": ["c3-1"], "allow": []}, {"user_id": "u2", "history": ["c0-0"], "deny": ["c2-1"]},
-    ]  # fmt: skip
+        {"user_id": "u1", "k": 2},
+        {"history": ["c3-1"]},
+        {"user_id": "nobody"},
+        {"user_id": "u1", "k": 5},
+        {},
+        {"user_id": 7},
+        {"history": ["c3-1"], "allow": []},
+        {"user_id": "u2", "history": ["c0-0"], "deny": ["c2-1"]},
+    ]
     lists = server.post("/recommendations/batch", json={"requests": wanted}).json()["lists"]
     assert list(map(ids, lists)) == [ids(server.post("/recommendations", json=body)) for body in wanted]
     assert [found["personal"] for found in lists] == [True, True, False, True, False, True, False, True]
@@ -145,6 +101,9 @@ def test_limits_and_bad_requests(server):
     assert server.post("/recommendations", content=iter([b" " * 2**20] * 5), headers=as_json).status_code == 413
     assert server.get("/items/nothing/similar").status_code == 404
     assert server.get("/health", headers={"host": "rebound.example"}).status_code == 403
+    with connect(server) as connection:  # as a load balancer's check does
+        connection.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        assert b" 200 " in connection.recv(100)
 
 
 def test_overload_gets_503_and_passes(server):
@@ -173,6 +132,8 @@ def test_logs_and_metrics_hold_no_ids(server):
 
 
 def test_schemathesis(server, tmp_path):
+    refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422]"
+    (tmp_path / "schemathesis.toml").write_text(refusals)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     done = subprocess.run([*command, "--max-examples=25", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
@@ -222,17 +183,20 @@ def test_the_model_is_swapped_under_load_and_a_damaged_file_is_not(model, tmp_pa
         assert server.get("/health").json()["reload_error"] is None and "Keeping model" in server.log.read_text()
 
 
-def test_a_key_guards_the_data_and_sigterm_finishes_requests(model, tmp_path):
-    with serving(Path(shutil.copy(model.path, tmp_path)), GCVQAE_API_KEY="open sesame") as server:
+def test_a_key_guards_the_data_and_sigterm_finishes_requests(model):
+    with serving(model.path, "--keep-alive", "600", key="open sesame") as server:
+        del server.client.headers["x-api-key"]
         for path in ("/users/u1/recommendations", "/items", "/metrics"):
             keys = {}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer open sesame"}
             assert [server.get(path, headers=key).status_code for key in keys] == [401, 401, 200]
-        with connect(server) as connection:
+        with connect(server) as connection, connect(server):  # a silent connection is not waited for
             body = json.dumps({"user_id": "u1"}).encode()
-            connection.sendall(post_head(len(body))[:-2] + b"X-API-Key: open sesame\r\n\r\n" + body[:3])
+            connection.sendall(post_head(len(body), "X-API-Key: open sesame") + body[:3])
             assert server.get("/health").status_code == 200
             server.process.send_signal(signal.SIGTERM)
-            wait_until(lambda: "Waiting for connections" in server.log.read_text())
+            wait_until(lambda: "Finishing the requests" in server.log.read_text())
+            time.sleep(0.2)
             connection.sendall(body[3:])
             assert b" 200 " in connection.recv(100)
-        assert server.process.wait(30) == 0
+            assert server.process.wait(20) == 0
+        assert len(server.log.read_text().splitlines()) == 2

@@ -19,15 +19,18 @@ def serve(
     model: args.ModelFile,
     host: Annotated[str, Option(help="Any address but loopback needs a key in GCVQAE_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    keep_alive: Annotated[
+        int, Option(min=1, max=3600, help="Seconds that a connection may stay idle, or take to send its headers.")
+    ] = 5,
     device: args.Device = None,
     threads: args.Threads = None,
 ) -> None:
     """Serve a model over HTTP. Replacing the file swaps the model with no downtime."""
-    for module in ("fastapi", "uvicorn", "prometheus_client"):
+    for module in ("fastapi", "granian", "prometheus_client"):
         require(module, "serve")
     from gcvqae.serving.server import run_server
 
-    run_server(model, host, port, device, threads)
+    run_server(model, host, port, keep_alive=keep_alive, device=device, threads=threads)
 
 
 def export(

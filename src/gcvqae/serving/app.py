@@ -25,7 +25,7 @@ _PAGE_POLICY = (
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"model": schemas.Problem, "description": meaning}
     for status, meaning in {
-        400: "The body cannot be read, or the URL is over 64 KiB.",
+        400: "The body cannot be read.",
         401: "The API key is missing or wrong.",
         404: "The model does not know the item, or holds no users.",
         413: "The body is too large.",
@@ -33,7 +33,7 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
         503: "Overloaded. Try again.",
     }.items()
 }
-_PROBLEMS[400]["content"] = {"text/plain": {}}  # uvicorn itself refuses what is not valid HTTP
+_PROBLEMS[414] = {"description": "The URL is over 64 KiB."}  # from the HTTP server, with no body
 
 
 def _reply(request: Request, **fields: Any) -> Response:

@@ -82,7 +82,7 @@ class Gate:
         headers = Headers(scope=scope)
         if not self.key:
             # A web page can point a name of its own at loopback, and so read a server that trusts every name.
-            host = headers.get("host", "localhost")
+            host = headers.get("host") or "localhost"
             if not is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]):
                 return problem(scope, 403, f"Without {KEY_VARIABLE}, this server answers only to loopback names.")
         elif scope["path"] not in _OPEN_PATHS:

@@ -9,7 +9,7 @@ from gcvqae.recommender import Recommender, load
 from gcvqae.serving.metrics import Metrics
 
 _POLL_SECONDS = 0.2
-logger = logging.getLogger("uvicorn.error")
+logger = logging.getLogger("gcvqae.serving")
 
 
 def version_of(model: Recommender) -> str:
