@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 from logs import planted_log
-from servers import connect, serving
+from servers import connect, post_head, serving
 
 import gcvqae
 from gcvqae.serving import server as service
@@ -28,7 +28,8 @@ def model_file(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(model_file):
     limit_files = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (1024, {HARD_FILE_LIMIT}))"
-    with serving(model_file, "--keep-alive", "2", key="sesame", before=limit_files) as server:
+    hurry = "from gcvqae.serving import requests; requests.BODY_SECONDS = 0.5"
+    with serving(model_file, "--keep-alive", "2", key="sesame", before=f"{limit_files}; {hurry}") as server:
         yield server
 
 
@@ -97,3 +98,22 @@ def test_a_long_header_or_url_is_cut(server):
 def test_a_port_in_use_is_refused_and_not_shared(server):
     with pytest.raises(gcvqae.GcvqaeError, match="Cannot listen"):
         service._free_address("127.0.0.1", httpx.URL(server.url).port)
+
+
+@pytest.mark.parametrize(("start", "status"), [(b"GET /health", b"200"), (b"POST /recommendations", b"401")])
+def test_unfinished_bodies_without_the_key_are_not_waited_for(server, crowd, start, status):
+    stalled = crowd(520, start + b" HTTP/1.1\r\nHost: a\r\nContent-Length: 4000000\r\n\r\n{")
+    assert fresh_get(server, LIST).status_code == 200
+    assert {read_to_end(connection).split()[1] for connection in stalled} == {status}
+
+
+@pytest.mark.parametrize(("key", "answered"), [(b"sesame", 3), (b"wrong", 1)])
+def test_only_the_key_keeps_a_connection_open(server, crowd, key, answered):
+    request = b"GET /health HTTP/1.1\r\nHost: a\r\nX-API-Key: %b\r\n" % key
+    (connection,) = crowd(1, (request + b"\r\n") * 2 + request + b"Connection: close\r\n\r\n")
+    assert read_to_end(connection).count(b"200 OK") == answered
+
+
+def test_a_slow_body_with_the_key_gets_408(server, crowd):
+    (connection,) = crowd(1, post_head(100, "X-API-Key: sesame") + b"{")
+    assert b" 408 " in connection.recv(100)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
@@ -14,9 +14,12 @@ import gcvqae
 from gcvqae.errors import GcvqaeError
 from gcvqae.serving import answers, schemas
 from gcvqae.serving.batching import Batcher, OverloadedError
-from gcvqae.serving.gate import Gate, overloaded, problem
+from gcvqae.serving.gate import Gate
 from gcvqae.serving.metrics import Metrics
-from gcvqae.serving.watching import LiveModel, version_of
+from gcvqae.serving.recording import Recorder
+from gcvqae.serving.replies import overloaded, problem, reply
+from gcvqae.serving.requests import LimitedRoute
+from gcvqae.serving.watching import LiveModel
 
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; "
@@ -28,6 +31,7 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
         400: "The body cannot be read.",
         401: "The API key is missing or wrong.",
         404: "The model does not know the item, or holds no users.",
+        408: "The body took too long to arrive.",
         413: "The body is too large.",
         422: "A value is malformed or beyond its limit.",
         503: "Overloaded. Try again.",
@@ -36,17 +40,13 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
 _PROBLEMS[414] = {"description": "The URL is over 64 KiB."}  # from the HTTP server, with no body
 
 
-def _reply(request: Request, **fields: Any) -> Response:
-    return JSONResponse(fields | {"model_version": version_of(request.scope["model"])})
-
-
 def _model_routes(batcher: Batcher) -> APIRouter:
-    router = APIRouter(responses=_PROBLEMS)
+    router = APIRouter(responses=_PROBLEMS, route_class=LimitedRoute)
 
     async def one_list(request: Request, wanted: schemas.SingleRequest) -> Response:
         if wanted.explain:
-            return _reply(request, **await batcher.alone(answers.explained_list, request.scope["model"], wanted))
-        return _reply(request, **(await batcher.lists(request.scope["model"], [wanted]))[0])
+            return reply(request.scope, **await batcher.alone(answers.explained_list, request.scope["model"], wanted))
+        return reply(request.scope, **(await batcher.lists(request.scope["model"], [wanted]))[0])
 
     @router.post("/recommendations", response_model=schemas.ListReply)
     async def for_history(request: Request, wanted: schemas.SingleRequest) -> Response:
@@ -63,13 +63,13 @@ def _model_routes(batcher: Batcher) -> APIRouter:
     @router.post("/recommendations/batch", response_model=schemas.BatchReply)
     async def for_many(request: Request, batch: schemas.BatchRequest) -> Response:
         """Several lists, in the order asked."""
-        return _reply(request, lists=await batcher.lists(request.scope["model"], batch.requests))
+        return reply(request.scope, lists=await batcher.lists(request.scope["model"], batch.requests))
 
     @router.post("/explanations", response_model=schemas.ExplanationReply)
     async def explanation(request: Request, asked: schemas.ExplanationRequest) -> Response:
         """The history items that raise an item's score most."""
         found = await batcher.alone(answers.reasons, request.scope["model"], asked, [asked.item_id], asked.k)
-        return _reply(request, reasons=next(iter(found.values()), []))
+        return reply(request.scope, reasons=next(iter(found.values()), []))
 
     @router.get("/items/{id:path}/similar", response_model=schemas.SimilarReply)
     async def similar_items(
@@ -77,12 +77,14 @@ def _model_routes(batcher: Batcher) -> APIRouter:
     ) -> Response:
         """The items most like one item."""
         found = await batcher.alone(partial(request.scope["model"].similar_items, id, **listing.model_dump()))
-        return _reply(request, items=answers.entries(found))
+        return reply(request.scope, items=answers.entries(found))
 
     @router.get("/items", response_model=schemas.SearchReply)
     async def search_items(request: Request, q: schemas.Text = "", k: schemas.Count = 10) -> Response:
         """Items whose title or id contains `q`, the most liked first."""
-        return _reply(request, items=answers.entries(await batcher.alone(request.scope["model"].search_items, q, k)))
+        return reply(
+            request.scope, items=answers.entries(await batcher.alone(request.scope["model"].search_items, q, k))
+        )
 
     return router
 
@@ -101,14 +103,15 @@ def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
     app = FastAPI(
         title="gcvqae", version=gcvqae.__version__, docs_url=None, redoc_url=None, exception_handlers=handlers
     )
-    app.add_middleware(Gate, live=live, metrics=metrics, key=key)
+    app.add_middleware(Gate, key=key)
+    app.add_middleware(Recorder, live=live, metrics=metrics)  # the last added is the first passed
     app.router.routes += _model_routes(Batcher(metrics.batch.observe)).routes
     page, api_page = (files(__package__).joinpath(f"{name}.html").read_text("utf-8") for name in ("page", "openapi"))
 
     @app.get("/health", response_model=schemas.Health)
     async def health(request: Request) -> Response:
         """The model in use, and whether a newer file was refused."""
-        return _reply(request, status="ok", model=request.scope["model"].options.name, reload_error=live.error)
+        return reply(request.scope, status="ok", model=request.scope["model"].options.name, reload_error=live.error)
 
     @app.get("/metrics", response_class=PlainTextResponse, responses={401: _PROBLEMS[401]})
     async def prometheus() -> Response:
