@@ -131,6 +131,11 @@ def test_logs_and_metrics_hold_no_ids(server):
     assert metric(server, "gcvqae_requests_total") >= 3
 
 
+def test_reloads_are_counted_from_zero(server):
+    lines = server.get("/metrics").text.splitlines()
+    assert {f'gcvqae_reloads_total{{result="{result}"}} 0.0' for result in ("swapped", "refused")} <= set(lines)
+
+
 def test_schemathesis(server, tmp_path):
     refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422]"
     (tmp_path / "schemathesis.toml").write_text(refusals)
