@@ -11,13 +11,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import MagicMock, patch
 
 import pytest
 from logs import planted_pairs, table
 from servers import connect, ids, metric, post_head, serving, wait_until
+from starlette.testclient import TestClient
 
 import gcvqae
 from gcvqae.serving import batching, gate, schemas
+from gcvqae.serving.app import create_app
+from gcvqae.serving.metrics import Metrics
+from gcvqae.serving.watching import LiveModel
 
 TAG = "<img src=x onerror=alert(1)>"
 
@@ -134,6 +139,16 @@ def test_logs_and_metrics_hold_no_ids(server):
 def test_reloads_are_counted_from_zero(server):
     lines = server.get("/metrics").text.splitlines()
     assert {f'gcvqae_reloads_total{{result="{result}"}} 0.0' for result in ("swapped", "refused")} <= set(lines)
+
+
+def test_tracing_gets_no_ids(model):
+    trace = pytest.importorskip("opentelemetry.trace")  # older releases of FastAPI have no tracing
+    provider = MagicMock()
+    with patch.object(trace, "get_tracer_provider", return_value=provider):
+        metrics = Metrics()
+        client = TestClient(create_app(LiveModel(model.path, None, metrics), metrics, None), "http://localhost")
+        assert client.get("/users/secret-user/recommendations?deny=secret-item").status_code == 200
+    assert "secret" not in str(provider.mock_calls)
 
 
 def test_schemathesis(server, tmp_path):

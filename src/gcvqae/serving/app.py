@@ -101,7 +101,12 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
     handlers: Any = dict.fromkeys([RequestValidationError, HTTPException, GcvqaeError, OverloadedError], _refuse)
     app = FastAPI(
-        title="gcvqae", version=gcvqae.__version__, docs_url=None, redoc_url=None, exception_handlers=handlers
+        title="gcvqae",
+        version=gcvqae.__version__,
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers=handlers,
+        telemetry={"tracing": False, "logs": False},  # spans hold the URL, and log records quote errors: both hold ids
     )
     app.add_middleware(Gate, key=key)
     app.add_middleware(Recorder, live=live, metrics=metrics)  # the last added is the first passed
