@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 from logs import planted_log
-from servers import connect, post_head, serving
+from servers import connect, post_head, serving, wait_until
 
 import gcvqae
 from gcvqae.serving import server as service
@@ -69,9 +69,12 @@ def test_silent_connections_past_the_usual_file_limit_keep_nobody_out(server, cr
     assert {read_to_end(connection) for connection in silent} == {b""}
 
 
-def test_a_request_outlasts_silent_connections_that_take_every_file(server, crowd):
+def test_a_request_and_a_new_model_outlast_silent_connections_that_take_every_file(server, crowd, model_file):
+    newer = gcvqae.train(planted_log(seed=1), "popular")
     crowd(HARD_FILE_LIMIT + 50)
+    newer.save(model_file)
     assert fresh_get(server, LIST).status_code == 200
+    wait_until(lambda: fresh_get(server, "/health").json()["model_version"] == newer.checksum[:12])
 
 
 def test_a_trickled_header_is_cut(server):
