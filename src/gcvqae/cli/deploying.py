@@ -19,6 +19,10 @@ def serve(
     model: args.ModelFile,
     host: Annotated[str, Option(help="Any address but loopback needs a key in GCVQAE_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    root_path: Annotated[str, Option(help="The path under which a proxy shows the service, such as /shop.")] = "",
+    cors_origin: Annotated[
+        list[str] | None, Option(help="Let pages from this origin, such as https://shop.example, call it. Repeatable.")
+    ] = None,
     keep_alive: Annotated[
         int, Option(min=1, max=3600, help="Seconds that a connection may stay idle, or take to send its headers.")
     ] = 5,
@@ -30,7 +34,16 @@ def serve(
         require(module, "serve")
     from gcvqae.serving.server import run_server
 
-    run_server(model, host, port, keep_alive=keep_alive, device=device, threads=threads)
+    run_server(
+        model,
+        host,
+        port,
+        root_path=root_path,
+        cors_origins=cors_origin or [],
+        keep_alive=keep_alive,
+        device=device,
+        threads=threads,
+    )
 
 
 def export(

@@ -1,11 +1,13 @@
 """The routes."""
 
+from collections.abc import Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
@@ -98,17 +100,28 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return problem(request.scope, 404, str(error)) if isinstance(error, GcvqaeError) else overloaded(request.scope)
 
 
-def create_app(live: LiveModel, metrics: Metrics, key: str | None) -> FastAPI:
+def create_app(
+    live: LiveModel, metrics: Metrics, key: str | None, root_path: str = "", cors_origins: Sequence[str] = ()
+) -> FastAPI:
     handlers: Any = dict.fromkeys([RequestValidationError, HTTPException, GcvqaeError, OverloadedError], _refuse)
     app = FastAPI(
         title="gcvqae",
         version=gcvqae.__version__,
+        root_path=root_path,
         docs_url=None,
         redoc_url=None,
         exception_handlers=handlers,
         telemetry={"tracing": False, "logs": False},  # spans hold the URL, and log records quote errors: both hold ids
     )
     app.add_middleware(Gate, key=key)
+    if cors_origins:  # outside the gate, since a browser's preflight carries no key
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "X-API-Key"],
+            expose_headers=["X-Model-Version", "Retry-After"],
+        )
     app.add_middleware(Recorder, live=live, metrics=metrics)  # the last added is the first passed
     app.router.routes += _model_routes(Batcher(metrics.batch.observe)).routes
     page, api_page = (files(__package__).joinpath(f"{name}.html").read_text("utf-8") for name in ("page", "openapi"))

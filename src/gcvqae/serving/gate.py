@@ -33,6 +33,14 @@ def _has_key(headers: Headers, key: str) -> bool:
     return hmac.compare_digest(given.encode("latin-1"), key.encode())
 
 
+def _route_path(scope: Scope) -> str:
+    """The path as the router sees it. A proxy may or may not have taken the root path off."""
+    path, root = scope["path"], scope.get("root_path", "")
+    if f"{path}/".startswith(f"{root}/"):
+        return path.removeprefix(root) or "/"
+    return path
+
+
 class Gate:
     def __init__(self, app: ASGIApp, key: str | None) -> None:
         self.app, self.key = app, key
@@ -48,7 +56,7 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        path = scope["path"]
+        path = _route_path(scope)
         scope["trusted"] = _has_key(headers, self.key) if self.key else _names_loopback(headers)
         answer: ASGIApp
         if not scope["trusted"] and not self.key:

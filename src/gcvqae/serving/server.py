@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import os
+import re
 import signal
 import socket
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,19 +37,33 @@ _LOGGING = {
 }
 
 
-def run_server(path: Path, host: str, port: int, *, keep_alive: int, device: str | None, threads: int | None) -> None:
+def run_server(
+    path: Path,
+    host: str,
+    port: int,
+    *,
+    root_path: str,
+    cors_origins: Sequence[str],
+    keep_alive: int,
+    device: str | None,
+    threads: int | None,
+) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
     if not key and not is_loopback(host):
         raise GcvqaeError(
             f"Serving on {host!r} would show users' lists to the network. Set {KEY_VARIABLE} to a secret."
         )
+    root_path = _checked_root_path(root_path)
+    cors_origins = [_checked_origin(origin) for origin in cors_origins]
+    if not key and "*" in cors_origins:
+        raise GcvqaeError(f"The origin * would show users' lists to any web page. Set {KEY_VARIABLE} to a secret.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # while the model loads, there is nothing to finish
     _set_file_limit()
     gc.freeze()  # a full collection of all that was imported would stall every request
     with limit_threads(threads):
         metrics = Metrics()
         live = LiveModel(path, device, metrics)
-        app = create_app(live, metrics, key)
+        app = create_app(live, metrics, key, root_path, cors_origins)
         address, port = _free_address(host, port)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         greeting = f"Serving {live.current.options.name} model {version_of(live.current)} at {url}"
@@ -61,6 +77,21 @@ def run_server(path: Path, host: str, port: int, *, keep_alive: int, device: str
             watcher.join()
     if stopped_by == signal.SIGINT:
         raise KeyboardInterrupt
+
+
+def _checked_root_path(given: str) -> str:
+    root_path = given.rstrip("/")
+    if not re.fullmatch(r"(/[\w.~-]+)*", root_path):
+        raise GcvqaeError(f"{given!r} is not a root path. Write one like /shop/recommender.")
+    return root_path
+
+
+def _checked_origin(given: str) -> str:
+    """As a browser spells it, since any other spelling would match nothing, in silence."""
+    origin = re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", given.lower().removesuffix("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#*,\s]+", origin):
+        raise GcvqaeError(f"{given!r} is not an origin. Write one like https://shop.example.")
+    return origin
 
 
 def _set_file_limit() -> None:
