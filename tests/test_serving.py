@@ -11,18 +11,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import MagicMock, patch
 
+import httpx
+import pyarrow as pa
 import pytest
 from logs import planted_pairs, table
 from servers import connect, ids, metric, post_head, serving, wait_until
-from starlette.testclient import TestClient
 
 import gcvqae
 from gcvqae.serving import batching, gate, schemas
 from gcvqae.serving.app import create_app
 from gcvqae.serving.metrics import Metrics
-from gcvqae.serving.watching import LiveModel
 
 TAG = "<img src=x onerror=alert(1)>"
 
@@ -40,6 +41,13 @@ def model(tmp_path_factory):
 def server(model):
     with serving(model.path) as server:
         yield server
+
+
+def ask_in_process(model, method, path, body=None):
+    """With no server, so that a test can watch the calls that the routes make."""
+    app = create_app(SimpleNamespace(current=model), Metrics(), None)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+    return asyncio.run(client.request(method, path, json=body))
 
 
 def test_lists_equal_the_python_api(server, model):
@@ -71,6 +79,56 @@ def test_a_batch_equals_single_requests(server):
     lists = server.post("/recommendations/batch", json={"requests": wanted}).json()["lists"]
     assert list(map(ids, lists)) == [ids(server.post("/recommendations", json=body)) for body in wanted]
     assert [found["personal"] for found in lists] == [True, True, False, True, False, True, False, True]
+
+
+def test_lists_of_different_lengths_are_scored_apart(model):
+    watched = MagicMock(wraps=model, log=model.log)
+    wanted = [{"user_id": "u1", "k": 2}, {"user_id": "u2", "k": 30}, {"user_id": "u3", "k": 2}]
+    ask_in_process(watched, "POST", "/recommendations/batch", {"requests": wanted}).raise_for_status()
+    calls = [(call.kwargs["k"], call.args[0].to_pylist()) for call in watched.recommend.call_args_list]
+    assert sorted(calls) == [(2, ["u1", "u3"]), (30, ["u2"])]
+
+
+def test_a_clients_text_never_names_a_file(server, tmp_path):
+    plain = ids(server.get("/users/u1/recommendations"))
+    file = tmp_path / "items.csv"
+    file.write_text(f"user_id,item_id\nu1,{plain[0]}\n")
+    name = str(file)
+    assert ids(server.post("/recommendations", json={"user_id": "u1", "deny": [name]})) == plain
+    assert ids(server.get("/users/u1/recommendations", params={"allow": name})) == []
+    for person in ({"history": [name]}, {"user_id": name}, {"user_id": name, "history": [name], "explain": True}):
+        assert server.post("/recommendations", json=person).json()["personal"] is False
+    assert server.get(f"/items/{name}/similar").status_code == 404
+    assert server.post("/explanations", json={"user_id": "u1", "item_id": name}).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("POST", "/recommendations", {"history": ["c0-1", 5], "allow": ["c0-2"], "deny": ["é"], "explain": True}),
+        ("POST", "/recommendations", {"user_id": "u1", "history": ["c0-1"]}),
+        ("POST", "/explanations", {"user_id": "u1", "item_id": "c0-1"}),
+        ("GET", "/items/c0-1/similar?allow=c0-2&deny=c0-3", None),
+    ],
+)
+def test_ids_reach_the_library_only_as_arrow_text(model, method, path, body):
+    watched = MagicMock(wraps=model, log=model.log)
+    ask_in_process(watched, method, path, body).raise_for_status()
+    given = [value for call in watched.method_calls for value in (*call.args, *call.kwargs.values())]
+    given = [part for value in given for part in (value.values() if isinstance(value, dict) else [value])]
+    assert {type(value) for value in given} - {int, float, bool, type(None)} == {pa.StringArray}
+
+
+def test_a_filter_of_unknown_ids_gets_a_note(server):
+    unknown = [f"secret-{number}" for number in range(1500)]
+    wanted = [{"deny": unknown}, {"allow": unknown, "deny": [1]}, {"deny": [*unknown, "c0-1"]}, {"deny": []}, {}]
+    reply = server.post("/recommendations/batch", json={"requests": wanted})
+    denied, both, *others = reply.json()["lists"]
+    assert ["deny" in note for note in denied["notes"]] == [True]
+    assert ["allow" in note for note in both["notes"]] == [True, False]
+    assert not any("notes" in found for found in others) and "secret" not in reply.text
+    for path in ("/items/c0-1/similar?deny=x", "/users/u1/recommendations?deny=x&explain=true"):
+        assert server.get(path).json()["notes"] == denied["notes"]
 
 
 def test_explanations(server, model):
@@ -145,9 +203,7 @@ def test_tracing_gets_no_ids(model):
     trace = pytest.importorskip("opentelemetry.trace")  # older releases of FastAPI have no tracing
     provider = MagicMock()
     with patch.object(trace, "get_tracer_provider", return_value=provider):
-        metrics = Metrics()
-        client = TestClient(create_app(LiveModel(model.path, None, metrics), metrics, None), "http://localhost")
-        assert client.get("/users/secret-user/recommendations?deny=secret-item").status_code == 200
+        assert ask_in_process(model, "GET", "/users/secret-user/recommendations?deny=secret-item").status_code == 200
     assert "secret" not in str(provider.mock_calls)
 
 

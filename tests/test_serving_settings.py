@@ -1,6 +1,5 @@
 """The service behind a proxy, and called from other sites' pages."""
 
-
 import pytest
 from logs import planted_log
 from servers import serving

@@ -1,16 +1,28 @@
 """Replies as plain data, made through the same calls as the Python API."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
-from gcvqae.data.ids import id_text
+import numpy as np
+import pyarrow as pa
+
 from gcvqae.io.results import Result
 from gcvqae.recommender import Recommender
-from gcvqae.serving.schemas import MAX_EXPLAINED, ListRequest, Person
+from gcvqae.serving.schemas import MAX_EXPLAINED, Listing, ListRequest, Person
 
 Entry = dict[str, Any]
 _REASONS = 3
+_LOOKUP_IDS = 1000
+
+
+def id_array(ids: Iterable[str | int]) -> pa.Array:
+    """The one form that the library always takes as ids. Text in a Python list could name a file for it to read."""
+    texts = [str(value).encode() for value in ids]
+    offsets = np.fromiter(accumulate(map(len, texts), initial=0), np.int32)
+    # pa.array would import pandas.
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
 
 
 def entries(result: Result, **renamed: str) -> list[Entry]:
@@ -20,41 +32,72 @@ def entries(result: Result, **renamed: str) -> list[Entry]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def _filters(listing: Listing) -> dict[str, Any]:
+    given = {"allow": listing.allow, "deny": listing.deny}
+    return {name: id_array(ids) for name, ids in given.items() if ids is not None}
+
+
+def _knows_any(model: Recommender, ids: Sequence[str | int]) -> bool:
+    parts = (ids[start : start + _LOOKUP_IDS] for start in range(0, len(ids), _LOOKUP_IDS))
+    return any((model.log.items.find(part) >= 0).any() for part in parts)
+
+
+def _notes(model: Recommender, listing: Listing) -> Entry:
+    """The reply's `notes` field, or nothing."""
+    notes = []
+    if listing.allow and not _knows_any(model, listing.allow):
+        notes.append("The model knows none of the ids in allow, so no item is allowed.")
+    if listing.deny and not _knows_any(model, listing.deny):
+        notes.append("The model knows none of the ids in deny, so no item is denied.")
+    return {"notes": notes} if notes else {}
+
+
 def group_of(request: ListRequest) -> Hashable:
-    """Requests of one group can be scored together. k may differ, since a short list is a prefix of a long one."""
+    """Requests of one group can be scored together. On a large catalogue, k decides which items are scored at all."""
     if request.user_id is not None and request.history:
         return id(request)
     filters = (None if items is None else tuple(items) for items in (request.allow, request.deny))
-    return request.user_id is None, *filters, request.include_seen, request.variety
+    return request.user_id is None, request.k, *filters, request.include_seen, request.variety
+
+
+def _spelled_as_stored(model: Recommender, users: list[str]) -> list[str]:
+    """A result spells a known user as the model does, which "7.0" for 7 does not."""
+    stored = model.log.users
+    codes = stored.find(users)
+    return [stored.text[code].as_py() if code >= 0 else user for user, code in zip(users, codes, strict=True)]
 
 
 def lists(model: Recommender, requests: Sequence[ListRequest]) -> list[Entry]:
     """One reply for each request of a group."""
     first = requests[0]
+    history: Any
     if first.user_id is None:
         owners = [str(place) for place in range(len(requests))]
-        who: dict[str, Any] = {"history": dict(zip(owners, (request.history for request in requests), strict=True))}
+        users = None
+        history = {owner: id_array(request.history) for owner, request in zip(owners, requests, strict=True)}
     else:
-        # The result spells a known user as the model does, which "7.0" for 7 does not.
-        owners, known = [id_text(request.user_id) for request in requests], model.log.users
-        owners = [
-            known.text[code].as_py() if code >= 0 else o for o, code in zip(owners, known.find(owners), strict=True)
-        ]
-        who = {"users": list(dict.fromkeys(owners)), "history": first.history or None}
-    settings = first.model_dump(include={"allow", "deny", "include_seen", "variety"})
-    result = model.recommend(**who, k=max(request.k for request in requests), **settings)
+        owners = _spelled_as_stored(model, [str(request.user_id) for request in requests])
+        users = id_array(dict.fromkeys(owners))
+        history = id_array(first.history) if first.history else None
+    result = model.recommend(
+        users, history=history, k=first.k, include_seen=first.include_seen, variety=first.variety, **_filters(first)
+    )
     found, personal = defaultdict(list), {}
     for owner, is_personal, entry in zip(map(str, result["user_id"]), result["personal"], entries(result), strict=True):
         found[owner].append(entry)
         personal[owner] = is_personal
-    return [
-        {"items": found[owner][: request.k], "personal": personal.get(owner, False)}
-        for owner, request in zip(owners, requests, strict=True)
-    ]
+    notes = _notes(model, first)
+    return [{"items": found[owner], "personal": personal.get(owner, False), **notes} for owner in owners]
 
 
-def reasons(model: Recommender, person: Person, items: Sequence[Any], k: int) -> dict[str, list[Entry]]:
-    result = model.explain(list(items), user=person.user_id, history=person.history, k=k)
+def similar(model: Recommender, item: str, listing: Listing) -> Entry:
+    result = model.similar_items(id_array([item]), listing.k, **_filters(listing))
+    return {"items": entries(result), **_notes(model, listing)}
+
+
+def reasons(model: Recommender, person: Person, items: Sequence[str | int], k: int) -> dict[str, list[Entry]]:
+    user = None if person.user_id is None else id_array([person.user_id])
+    result = model.explain(id_array(items), user=user, history=id_array(person.history), k=k)
     rows = entries(result, item_id="because_of", title="because_of_title", contribution="contribution")
     found = defaultdict(list)
     for item, row in zip(result["item_id"], rows, strict=True):
@@ -64,7 +107,8 @@ def reasons(model: Recommender, person: Person, items: Sequence[Any], k: int) ->
 
 def explained_list(model: Recommender, request: ListRequest) -> Entry:
     (reply,) = lists(model, [request])
-    if leading := reply["items"][:MAX_EXPLAINED]:
+    leading = reply["items"][:MAX_EXPLAINED]
+    if leading:
         found = reasons(model, request, [entry["item_id"] for entry in leading], _REASONS)
         for entry in leading:
             entry["reasons"] = found[str(entry["item_id"])]

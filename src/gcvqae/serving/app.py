@@ -1,7 +1,6 @@
 """The routes."""
 
 from collections.abc import Sequence
-from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any
 
@@ -78,8 +77,8 @@ def _model_routes(batcher: Batcher) -> APIRouter:
         request: Request, id: schemas.Text, listing: Annotated[schemas.Listing, Query()]
     ) -> Response:
         """The items most like one item."""
-        found = await batcher.alone(partial(request.scope["model"].similar_items, id, **listing.model_dump()))
-        return reply(request.scope, items=answers.entries(found))
+        found = await batcher.alone(answers.similar, request.scope["model"], id, listing)
+        return reply(request.scope, **found)
 
     @router.get("/items", response_model=schemas.SearchReply)
     async def search_items(request: Request, q: schemas.Text = "", k: schemas.Count = 10) -> Response:

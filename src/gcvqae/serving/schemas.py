@@ -92,8 +92,12 @@ class Reply(Message):
     model_version: str
 
 
-class ItemList(Message):
+class ScoredItems(Message):
     items: list[ScoredItem]
+    notes: list[str] = Field([], description="What may be a mistake, such as a filter of unknown ids. Absent if none.")
+
+
+class ItemList(ScoredItems):
     personal: bool = Field(description="False if the list is of popular items, for want of a known history.")
 
 
@@ -105,8 +109,8 @@ class BatchReply(Reply):
     lists: list[ItemList]
 
 
-class SimilarReply(Reply):
-    items: list[ScoredItem]
+class SimilarReply(Reply, ScoredItems):
+    pass
 
 
 class SearchReply(Reply):

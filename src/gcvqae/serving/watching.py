@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.recommender import Recommender, load
+from gcvqae.serving.answers import id_array
 from gcvqae.serving.metrics import Metrics
 
 _POLL_SECONDS = 0.2
@@ -34,7 +35,7 @@ class LiveModel:
     def _swap_in(self) -> None:
         model = load(self.path, self.device)
         # A first query builds look-up tables and loads kernels. No request should wait for that.
-        item = model.search_items("", 1)["item_id"]
+        item = id_array(model.search_items("", 1)["item_id"])
         model.recommend(history=dict.fromkeys(range(16), item))
         model.recommend(history=item)
         if len(model.log.users):
