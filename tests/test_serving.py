@@ -17,11 +17,11 @@ from unittest.mock import MagicMock, patch
 import httpx
 import pyarrow as pa
 import pytest
-from logs import planted_pairs, table
+from logs import lists_by_user, planted_pairs, table
 from servers import connect, ids, metric, post_head, serving, wait_until
 
 import gcvqae
-from gcvqae.serving import batching, gate, schemas
+from gcvqae.serving import gate, replies, schemas
 from gcvqae.serving.app import create_app
 from gcvqae.serving.metrics import Metrics
 
@@ -79,6 +79,16 @@ def test_a_batch_equals_single_requests(server):
     lists = server.post("/recommendations/batch", json={"requests": wanted}).json()["lists"]
     assert list(map(ids, lists)) == [ids(server.post("/recommendations", json=body)) for body in wanted]
     assert [found["personal"] for found in lists] == [True, True, False, True, False, True, False, True]
+
+
+def test_a_long_batch_equals_the_python_api(server, model):
+    users = [f"u{number % 240}" for number in range(schemas.MAX_BATCH)]
+    wanted = [{"user_id": user, "k": 1000 - place % 2} for place, user in enumerate(users)]
+    reply = server.post("/recommendations/batch", json={"requests": wanted})
+    assert len(reply.content) > replies._JOINED_BYTES and reply.json()["model_version"] == model.checksum[:12]
+    expected = lists_by_user(model.recommend(users[:240], k=1000))
+    assert list(map(ids, reply.json()["lists"])) == [expected[user] for user in users]
+    assert server.post("/recommendations/batch", json={"requests": []}).json()["lists"] == []
 
 
 def test_lists_of_different_lengths_are_scored_apart(model):
@@ -142,8 +152,8 @@ def test_explanations(server, model):
 def test_concurrent_requests_are_scored_together(server, model):
     before = metric(server, "gcvqae_batch_size_count")
     with ThreadPoolExecutor(32) as pool:
-        replies = list(pool.map(lambda user: server.get(f"/users/u{user}/recommendations?k=1"), range(128)))
-    assert [ids(reply)[0][:2] for reply in replies] == [f"c{user % 4}" for user in range(128)]
+        found = list(pool.map(lambda user: server.get(f"/users/u{user}/recommendations?k=1"), range(128)))
+    assert [ids(reply)[0][:2] for reply in found] == [f"c{user % 4}" for user in range(128)]
     assert metric(server, "gcvqae_batch_size_count") - before < 128
 
 
@@ -156,8 +166,9 @@ def test_limits_and_bad_requests(server):
     ):
         assert server.post(path, json=body).status_code == 422
     as_json = {"content-type": "application/json"}
-    for content in (b"{", b'{"variety": NaN}', b'{"user_id": "\\ud800"}', b"[" * 10**5, b"\xff"):
+    for content in (b"{", b'{"variety": NaN}', b'{"user_id": "\\ud800"}', b"[" * 10**4, b"\xff", b"9" * 5000, b""):
         assert server.post("/recommendations", content=content, headers=as_json).status_code in (400, 422)
+    assert server.post("/recommendations", content=b"{}", headers={"content-type": "text/plain"}).status_code == 422
     with connect(server) as connection:
         connection.sendall(post_head(schemas.MAX_BODY_BYTES + 1))
         assert b" 413 " in connection.recv(100)
@@ -171,19 +182,16 @@ def test_limits_and_bad_requests(server):
 
 def test_overload_gets_503_and_passes(server):
     with ExitStack() as stalled:
-        for _ in range(gate.MAX_IN_FLIGHT):
-            stalled.enter_context(connect(server)).sendall(post_head(2))
-        wait_until(lambda: server.get("/users/u1/recommendations").status_code == 503)
+
+        def stall_and_ask(count):
+            for _ in range(count):
+                stalled.enter_context(connect(server)).sendall(post_head(2))
+            return server.get("/users/u1/recommendations").status_code
+
+        assert stall_and_ask(gate.MAX_IN_FLIGHT - 10) == 200
+        wait_until(lambda: stall_and_ask(5) == 503)
         assert server.get("/health").status_code == 200
     wait_until(lambda: server.get("/users/u1/recommendations").status_code == 200)
-
-
-def test_the_queue_of_lists_is_bounded(model):
-    async def flood():
-        batcher, batch = batching.Batcher(lambda size: None), [schemas.ListRequest()] * schemas.MAX_BATCH
-        return await asyncio.gather(*(batcher.lists(model, batch) for _ in range(5)), return_exceptions=True)
-
-    assert [type(reply) for reply in asyncio.run(flood())] == [list] * 4 + [batching.OverloadedError]
 
 
 def test_logs_and_metrics_hold_no_ids(server):
@@ -208,7 +216,7 @@ def test_tracing_gets_no_ids(model):
 
 
 def test_schemathesis(server, tmp_path):
-    refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422]"
+    refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422, 431]"
     (tmp_path / "schemathesis.toml").write_text(refusals)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     done = subprocess.run([*command, "--max-examples=25", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
@@ -238,11 +246,11 @@ def test_the_model_is_swapped_under_load_and_a_damaged_file_is_not(model, tmp_pa
         stop = threading.Event()
 
         def load():
-            replies = set()
+            seen = set()
             while not stop.is_set():
                 reply = server.get("/users/u1/recommendations?k=1")
-                replies.add((reply.headers["x-model-version"], *ids(reply)))
-            return replies
+                seen.add((reply.headers["x-model-version"], *ids(reply)))
+            return seen
 
         clients = [pool.submit(load) for _ in range(3)]
         try:

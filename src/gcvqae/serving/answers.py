@@ -95,6 +95,11 @@ def similar(model: Recommender, item: str, listing: Listing) -> Entry:
     return {"items": entries(result), **_notes(model, listing)}
 
 
+def stored_history_length(model: Recommender, user: str | int) -> int:
+    is_known = model.log.users.find([user])[0] >= 0
+    return len(model.history(id_array([user]))) if is_known else 0
+
+
 def reasons(model: Recommender, person: Person, items: Sequence[str | int], k: int) -> dict[str, list[Entry]]:
     user = None if person.user_id is None else id_array([person.user_id])
     result = model.explain(id_array(items), user=user, history=id_array(person.history), k=k)

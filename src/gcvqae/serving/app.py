@@ -14,11 +14,13 @@ from starlette.exceptions import HTTPException
 import gcvqae
 from gcvqae.errors import GcvqaeError
 from gcvqae.serving import answers, schemas
-from gcvqae.serving.batching import Batcher, OverloadedError
+from gcvqae.serving.dispatching import Dispatcher, size_of
 from gcvqae.serving.gate import Gate
+from gcvqae.serving.lanes import Lanes, OverloadedError
 from gcvqae.serving.metrics import Metrics
+from gcvqae.serving.parsing import first_error
 from gcvqae.serving.recording import Recorder
-from gcvqae.serving.replies import overloaded, problem, reply
+from gcvqae.serving.replies import batch_reply, list_reply, overloaded, problem, reply
 from gcvqae.serving.requests import LimitedRoute
 from gcvqae.serving.watching import LiveModel
 
@@ -38,16 +40,21 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
         503: "Overloaded. Try again.",
     }.items()
 }
-_PROBLEMS[414] = {"description": "The URL is over 64 KiB."}  # from the HTTP server, with no body
+# These come from the HTTP server, with no body.
+_PROBLEMS[414] = {"description": "The URL is over 64 KiB."}
+_PROBLEMS[431] = {"description": "The URL and headers are over 80 KiB, or there are over 100 headers."}
 
 
-def _model_routes(batcher: Batcher) -> APIRouter:
+def _model_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(responses=_PROBLEMS, route_class=LimitedRoute)
 
     async def one_list(request: Request, wanted: schemas.SingleRequest) -> Response:
+        model = request.scope["model"]
         if wanted.explain:
-            return reply(request.scope, **await batcher.alone(answers.explained_list, request.scope["model"], wanted))
-        return reply(request.scope, **(await batcher.lists(request.scope["model"], [wanted]))[0])
+            size = size_of(wanted) + await dispatcher.explanation_size(model, wanted)
+            return reply(request.scope, **await dispatcher.query(size, answers.explained_list, model, wanted))
+        (encoded,) = await dispatcher.lists(model, [wanted])
+        return list_reply(request.scope, encoded)
 
     @router.post("/recommendations", response_model=schemas.ListReply)
     async def for_history(request: Request, wanted: schemas.SingleRequest) -> Response:
@@ -64,12 +71,14 @@ def _model_routes(batcher: Batcher) -> APIRouter:
     @router.post("/recommendations/batch", response_model=schemas.BatchReply)
     async def for_many(request: Request, batch: schemas.BatchRequest) -> Response:
         """Several lists, in the order asked."""
-        return reply(request.scope, lists=await batcher.lists(request.scope["model"], batch.requests))
+        return batch_reply(request.scope, await dispatcher.lists(request.scope["model"], batch.requests))
 
     @router.post("/explanations", response_model=schemas.ExplanationReply)
     async def explanation(request: Request, asked: schemas.ExplanationRequest) -> Response:
         """The history items that raise an item's score most."""
-        found = await batcher.alone(answers.reasons, request.scope["model"], asked, [asked.item_id], asked.k)
+        model = request.scope["model"]
+        size = await dispatcher.explanation_size(model, asked)
+        found = await dispatcher.query(size, answers.reasons, model, asked, [asked.item_id], asked.k)
         return reply(request.scope, reasons=next(iter(found.values()), []))
 
     @router.get("/items/{id:path}/similar", response_model=schemas.SimilarReply)
@@ -77,23 +86,21 @@ def _model_routes(batcher: Batcher) -> APIRouter:
         request: Request, id: schemas.Text, listing: Annotated[schemas.Listing, Query()]
     ) -> Response:
         """The items most like one item."""
-        found = await batcher.alone(answers.similar, request.scope["model"], id, listing)
+        found = await dispatcher.query(size_of(listing), answers.similar, request.scope["model"], id, listing)
         return reply(request.scope, **found)
 
     @router.get("/items", response_model=schemas.SearchReply)
     async def search_items(request: Request, q: schemas.Text = "", k: schemas.Count = 10) -> Response:
         """Items whose title or id contains `q`, the most liked first."""
-        return reply(
-            request.scope, items=answers.entries(await batcher.alone(request.scope["model"].search_items, q, k))
-        )
+        found = await dispatcher.query(k + len(q), request.scope["model"].search_items, q, k)
+        return reply(request.scope, items=answers.entries(found))
 
     return router
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        return problem(request.scope, 422, f"{'.'.join(map(str, first['loc'][:4]))}: {first['msg']}")
+        return problem(request.scope, 422, first_error(error.errors()))
     if isinstance(error, HTTPException):
         return problem(request.scope, error.status_code, error.detail, error.headers)
     return problem(request.scope, 404, str(error)) if isinstance(error, GcvqaeError) else overloaded(request.scope)
@@ -122,7 +129,8 @@ def create_app(
             expose_headers=["X-Model-Version", "Retry-After"],
         )
     app.add_middleware(Recorder, live=live, metrics=metrics)  # the last added is the first passed
-    app.router.routes += _model_routes(Batcher(metrics.batch.observe)).routes
+    app.state.lanes = Lanes()
+    app.router.routes += _model_routes(Dispatcher(app.state.lanes, metrics.batch.observe)).routes
     page, api_page = (files(__package__).joinpath(f"{name}.html").read_text("utf-8") for name in ("page", "openapi"))
 
     @app.get("/health", response_model=schemas.Health)

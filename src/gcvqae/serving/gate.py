@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import traceback
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,6 +16,7 @@ MAX_IN_FLIGHT = 512
 _OPEN_PATHS = {"/", "/health", "/docs", "/openapi.json"}  # they hold nothing from the log
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback

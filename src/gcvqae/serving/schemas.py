@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationInfo
 from pydantic.json_schema import SkipJsonSchema
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -16,8 +16,12 @@ MAX_ID_LENGTH = 1000
 # JSON does not tell 5.0 from 5.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 Text = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
-Id = Text | Annotated[StrictInt, _WHOLE]
+# In this order, the usual kinds of id are checked with no call to Python.
+Id = Annotated[Text | StrictInt | SkipJsonSchema[Annotated[StrictInt, _WHOLE]], Field(union_mode="left_to_right")]
 Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list."), _WHOLE]
+# Only the first error is reported, so no list is checked past it.
+TextFilter = Annotated[list[Text], Field(max_length=MAX_FILTER, fail_fast=True)]
+IdFilter = Annotated[list[Id], Field(max_length=MAX_FILTER, fail_fast=True)]
 
 
 class Message(BaseModel):
@@ -27,8 +31,8 @@ class Message(BaseModel):
 class Listing(Message):
     k: Count = 10
     # None means absent: a query string cannot spell null, so the schema does not offer it.
-    allow: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Only these items.")
-    deny: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Never these items.")
+    allow: TextFilter | SkipJsonSchema[None] = Field(None, description="Only these items.")
+    deny: TextFilter | SkipJsonSchema[None] = Field(None, description="Never these items.")
 
 
 class ListSettings(Listing):
@@ -52,20 +56,29 @@ class Body(Message):
 
 class Person(Body):
     user_id: Id | None = Field(None, description="A user whose stored history is used.")
-    history: list[Id] = Field([], max_length=MAX_HISTORY, description="Liked items, added to any stored history.")
+    history: list[Id] = Field(
+        [], max_length=MAX_HISTORY, fail_fast=True, description="Liked items, added to any stored history."
+    )
 
 
 class ListRequest(ListSettings, Person):
-    allow: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Only these items.")  # type: ignore[assignment]
-    deny: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")  # type: ignore[assignment]
+    allow: IdFilter | None = Field(None, description="Only these items.")  # type: ignore[assignment]
+    deny: IdFilter | None = Field(None, description="Never these items.")  # type: ignore[assignment]
 
 
 class SingleRequest(ListRequest, Explained):
     model_config = Body.model_config
 
 
+def _pause(request: ListRequest, info: ValidationInfo) -> ListRequest:
+    """The parser's context, if it gives one, is a function that lets other work run."""
+    if info.context:
+        info.context()
+    return request
+
+
 class BatchRequest(Body):
-    requests: list[ListRequest] = Field(max_length=MAX_BATCH)
+    requests: list[Annotated[ListRequest, AfterValidator(_pause)]] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
 class ExplanationRequest(Person):

@@ -25,9 +25,15 @@ from gcvqae.serving.metrics import Metrics
 from gcvqae.serving.watching import LiveModel, logger, version_of
 from gcvqae.support.threads import limit_threads
 
+try:
+    from uvloop import run as _run_loop
+except ImportError:  # it has no build for Windows
+    from asyncio import run as _run_loop  # type: ignore[assignment]
+
 MAX_CONNECTIONS = 8192
 MAX_HEAD_BYTES = 80 * 2**10  # the longest URL that Granian takes, and 16 KiB of headers
 _SHUTDOWN_SECONDS = 30
+_SWITCH_SECONDS = 0.0005  # a light request may wait this long for the GIL many times over; Python's default is 5 ms
 _LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "generic"}},
     "loggers": {
@@ -59,6 +65,7 @@ def run_server(
         raise GcvqaeError(f"The origin * would show users' lists to any web page. Set {KEY_VARIABLE} to a secret.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # while the model loads, there is nothing to finish
     _set_file_limit()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a full collection of all that was imported would stall every request
     with limit_threads(threads):
         metrics = Metrics()
@@ -71,7 +78,7 @@ def run_server(
         watcher = threading.Thread(target=live.watch)
         watcher.start()
         try:
-            stopped_by = asyncio.run(_serve_until_signalled(server, greeting))
+            stopped_by = _run_loop(_serve_until_signalled(server, greeting))
         finally:
             live.stopped.set()
             watcher.join()

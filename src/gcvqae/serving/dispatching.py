@@ -1,0 +1,42 @@
+"""Which lane each request's work goes to."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gcvqae.recommender import Recommender
+from gcvqae.serving import answers
+from gcvqae.serving.batching import Batcher
+from gcvqae.serving.lanes import Found, Lanes
+from gcvqae.serving.schemas import Listing, ListRequest, Person
+
+# Work is sized by the ids that go in and come out, since Python holds the GIL for a microsecond or two on each.
+LIGHT_IDS = 1000
+LIGHT_BATCH = 4
+LIGHT_EXPLAINED_HISTORY = 32  # an explanation scores the history again without each of its items
+
+
+def size_of(listing: Listing) -> int:
+    history = listing.history if isinstance(listing, Person) else ()
+    return listing.k + len(history) + len(listing.allow or ()) + len(listing.deny or ())
+
+
+class Dispatcher:
+    def __init__(self, lanes: Lanes, observe_batch: Callable[[int], None]) -> None:
+        self.lanes = lanes
+        self.light = Batcher(lanes.light_lists, observe_batch)
+        self.heavy = Batcher(lanes.heavy_lists, observe_batch)
+
+    async def lists(self, model: Recommender, requests: Sequence[ListRequest]) -> list[bytes]:
+        is_light = len(requests) <= LIGHT_BATCH and sum(map(size_of, requests)) <= LIGHT_IDS
+        return await (self.light if is_light else self.heavy).lists(model, requests)
+
+    async def query(self, size: int, job: Callable[..., Found], *arguments: Any) -> Found:
+        lane = self.lanes.light_queries if size <= LIGHT_IDS else self.lanes.heavy_queries
+        with lane.holding(1):
+            return await lane.run(job, *arguments)
+
+    async def explanation_size(self, model: Recommender, person: Person) -> int:
+        length = len(person.history)
+        if person.user_id is not None and length <= LIGHT_EXPLAINED_HISTORY:
+            length += await self.query(1, answers.stored_history_length, model, person.user_id)
+        return length * LIGHT_IDS // LIGHT_EXPLAINED_HISTORY
