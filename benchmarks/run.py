@@ -35,6 +35,7 @@ JOBS = {
     "queries": (speed.queries, "gowalla"),
     "ranks": (speed.ranks, "gowalla"),
     "serving": (serving.throughput, "gowalla"),
+    "fairness": (serving.fairness, "gowalla"),
     "swaps": (serving.swaps, "gowalla"),
     "interfaces": (interfaces.interfaces, "lastfm,gowalla"),
     "start-up": (interfaces.start_up, "lastfm"),
@@ -47,7 +48,8 @@ parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
 parser.add_argument("--sets", help="Use these data sets for every job.")
 parser.add_argument("--models", type=Path, default=WORK, help="A folder that keeps trained models between runs.")
 arguments, splits = parser.parse_args(), {}
-if unknown := set(arguments.jobs) - set(JOBS):
+unknown = set(arguments.jobs) - set(JOBS)
+if unknown:
     parser.error(f"there is no job {min(unknown)}")
 for name in arguments.jobs or JOBS:
     job, sets = JOBS[name]

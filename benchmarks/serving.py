@@ -1,4 +1,4 @@
-"""The service under wrk, on loopback."""
+"""The service under load, on loopback."""
 
 import json
 import re
@@ -6,20 +6,28 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 from urllib.request import urlopen
 
+import numpy as np
 import psutil
-from harness import HERE, WORK, Split, header, peer_python, row, run_peer
+from harness import HERE, WORK, Split, header, peer_python, row, run_peer, timed
 from speed import ALS
 
 import gcvqae
+from gcvqae.serving import schemas
 
 LOAD_SECONDS, SWAP_SECONDS, SWAPS = 15, 300, 20
+HEAVY_SECONDS, HEAVY_CONNECTIONS = 5, 2
 
 
 def free_port() -> int:
@@ -47,7 +55,8 @@ def our_server(port: int, path: Path) -> Any:
 def _start_wrk(port: int, histories: list[list[Any]], seconds: int) -> subprocess.Popen[str]:
     """32 connections, each asking for the top 10 of one history after another."""
     bodies = ",".join(f"[==[{json.dumps({'history': items, 'k': 10})}]==]" for items in histories)
-    (script := WORK / "load.lua").write_text(
+    script = WORK / "load.lua"
+    script.write_text(
         f"local bodies, n = {{{bodies}}}, 0\nfunction request() n = n % #bodies + 1\n"
         'return wrk.format("POST", "/recommendations", {["Content-Type"] = "application/json"}, bodies[n]) end'
     )
@@ -82,7 +91,8 @@ def throughput(split: Split) -> None:
     port, script = free_port(), HERE / "peers/run_implicit.py"
     with _server(port, peer_python("implicit"), script, split.arrays, "serve", json.dumps({"port": port})):
         row("implicit ALS", *_figures(_start_wrk(port, split.history_codes(2000), LOAD_SECONDS)))
-    with our_server(port := free_port(), split.model_file("hybrid")):
+    port = free_port()
+    with our_server(port, split.model_file("hybrid")):
         row("hybrid", *_figures(_start_wrk(port, _id_histories(split), LOAD_SECONDS)))
 
 
@@ -91,14 +101,16 @@ def swaps(split: Split) -> None:
     first, second, live = split.model_file("hybrid"), WORK / "other.gcvqae", WORK / "live.gcvqae"
     gcvqae.load(first).save(second, histories=False)
     shutil.copyfile(first, live)
-    with our_server(port := free_port(), live) as server:
+    port = free_port()
+    with our_server(port, live) as server:
         wrk, memory, started = _start_wrk(port, _id_histories(split), SWAP_SECONDS), [], time.monotonic()
         for swap in range(SWAPS):
             content = bytearray((second if swap % 2 else first).read_bytes())
             if swap % 4 == 2:
                 content[-1000] ^= 1
                 content = content[: None if swap % 8 == 2 else len(content) // 2]
-            (target := live if swap % 4 < 2 else WORK / "next").write_bytes(content)
+            target = live if swap % 4 < 2 else WORK / "next"
+            target.write_bytes(content)
             target.replace(live)
             time.sleep(max(0, started + (swap + 0.95) * SWAP_SECONDS / SWAPS - time.monotonic()))
             memory.append(round(psutil.Process(server.pid).memory_info().rss / 1e6))
@@ -106,3 +118,97 @@ def swaps(split: Split) -> None:
         figures = _figures(wrk)
         with urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
             row(*figures, re.findall(r'reloads_total\{result="(\w+)"\} (\d+)', reply.read().decode()), memory)
+
+
+Call = tuple[str, bytes | None]  # a path, and a body to post
+
+
+def _post(path: str, body: Any) -> Call:
+    return path, json.dumps(body, separators=(",", ":")).encode()
+
+
+def _status(connection: HTTPConnection, call: Call) -> int:
+    path, body = call
+    connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    while response.read(2**16):
+        pass
+    return response.status
+
+
+def _heavy_calls(items: list[Any]) -> dict[str, Call]:
+    """Each is at a limit of the service, or has as many bytes as a body may."""
+
+    def ids(count: int, start: int = 0) -> list[str]:
+        return [str(item) for item in islice(cycle(items), start, start + count)]
+
+    def batch(requests: Any) -> Call:
+        return _post("/recommendations/batch", {"requests": list(requests)})
+
+    room = schemas.MAX_BODY_BYTES - 100
+    places = range(schemas.MAX_BATCH)
+    share = (room // len(places) - 50) // (max(len(str(item)) for item in items) + 3)
+    longest = {"history": ids(schemas.MAX_HISTORY), "k": schemas.MAX_K}
+    filters = {"allow": ids(schemas.MAX_FILTER), "deny": ids(100) * (schemas.MAX_FILTER // 100)}
+    return {
+        "batch of invalid ids": batch({"history": [None] * (room // len(places) // 5 - 10)} for _ in places),
+        "body of empty arrays": batch([[]] * (room // 3)),
+        "batch of numbers": batch({"deny": [1] * schemas.MAX_FILTER, "k": 0} for _ in range(20)),
+        "body of short strings": _post("/recommendations", {"history": ["ab"] * (room // 5)}),
+        "body of unknown keys": _post("/recommendations", dict.fromkeys(range(room // 11), 0)),
+        "query of unknown names": ("/users/1/recommendations?" + "&".join(map(str, range(12_000))), None),
+        "query of denied ids": ("/users/1/recommendations?" + "deny=1&" * 9000, None),
+        "full batch, long histories": batch({"history": ids(share, at), "k": schemas.MAX_K} for at in places),
+        "full batch, long filters": batch(
+            {"history": ids(1), "deny": ids(share - 2, at), "k": schemas.MAX_K} for at in places
+        ),
+        "longest history and filters": _post("/recommendations", longest | filters),
+        "longest explanation": _post("/recommendations", longest | {"explain": True}),
+    }
+
+
+def _repeat(port: int, call: Call, stop: threading.Event) -> list[int]:
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        statuses = []
+        while not stop.is_set():
+            statuses.append(_status(connection, call))
+        return statuses
+
+
+def _waits_beside(port: int, cheap: list[Call], heavy: list[Call]) -> tuple[list[float], list[int]]:
+    """The cheap requests' milliseconds, until every heavy one is answered, and the heavy ones' statuses."""
+    stop, waits = threading.Event(), []
+    deadline = time.monotonic() + HEAVY_SECONDS
+    with ThreadPoolExecutor() as pool, closing(HTTPConnection("127.0.0.1", port)) as connection:
+        senders = [pool.submit(_repeat, port, call, stop) for call in heavy]
+        try:
+            for call in cycle(cheap):
+                status, seconds = timed(_status, connection, call)
+                assert status == 200, status
+                waits.append(1000 * seconds)
+                time.sleep(0.01)
+                if time.monotonic() > deadline:
+                    stop.set()
+                    if all(sender.done() for sender in senders):
+                        break
+        finally:
+            stop.set()
+    return waits, [status for sender in senders for status in sender.result()]
+
+
+def fairness(split: Split) -> None:
+    """How long a cheap request takes while another client sends the heaviest that the limits allow."""
+    items = split.train.items.values.to_pylist()
+    cheap = [_post("/recommendations", {"history": history[:50]}) for history in _id_histories(split)[:3]]
+    cheap.append((f"/items/{quote(str(items[0]), safe='')}/similar", None))
+    loads = {"nothing": []} | {name: [call] * HEAVY_CONNECTIONS for name, call in _heavy_calls(items).items()}
+    header("beside", "answered", "status", "cheap: median ms", "99th percentile", "longest", "server's MB")
+    port = free_port()
+    with our_server(port, split.model_file("hybrid")) as server:
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            _status(connection, cheap[-1])  # the first such query builds an index
+        for name, heavy in loads.items():
+            waits, statuses = _waits_beside(port, cheap, heavy)
+            figures = (round(wait) for wait in np.percentile(waits, [50, 99, 100]))
+            memory = round(psutil.Process(server.pid).memory_info().rss / 1e6)
+            row(name, len(statuses), ", ".join(map(str, set(statuses))), *figures, memory)
