@@ -180,6 +180,13 @@ def test_limits_and_bad_requests(server):
         assert b" 200 " in connection.recv(100)
 
 
+def test_a_client_that_sends_all_of_a_refused_body_gets_its_reply(server):
+    length = 8 * schemas.MAX_BODY_BYTES
+    with connect(server) as connection:
+        connection.sendall(post_head(length) + b" " * length)
+        assert b" 413 " in connection.recv(100)
+
+
 def test_overload_gets_503_and_passes(server):
     with ExitStack() as stalled:
 

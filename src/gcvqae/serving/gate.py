@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gcvqae.serving.replies import overloaded, problem
+from gcvqae.serving.requests import discard_body
 from gcvqae.serving.watching import logger
 
 KEY_VARIABLE = "GCVQAE_API_KEY"
@@ -77,6 +78,8 @@ class Gate:
         else:
             answer = self._counted
         await answer(scope, receive, send)
+        if scope["trusted"] and path not in _OPEN_PATHS:
+            await discard_body(scope, receive)
 
     async def _counted(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.in_flight += 1

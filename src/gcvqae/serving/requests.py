@@ -3,12 +3,14 @@
 import asyncio
 import re
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, cast
 
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
 
 from gcvqae.serving.parsing import parse
 from gcvqae.serving.schemas import MAX_BODY_BYTES
@@ -33,10 +35,23 @@ async def _receive_body(request: Request) -> bytes:
                 content += piece
                 _check_size(len(content))
     except TimeoutError:
-        raise HTTPException(408, f"The body took over {BODY_SECONDS} seconds to arrive.") from None
+        request.scope["body_ended"] = True
+        detail = f"The body took over {BODY_SECONDS} seconds to arrive."
+        raise HTTPException(408, detail, {"Connection": "close"}) from None
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
+    request.scope["body_ended"] = True
     return bytes(content)
+
+
+async def discard_body(scope: Scope, receive: Receive) -> None:
+    """After a refusal. Granian closes a connection with a body unread, and a client still sending never sees why."""
+    if scope.get("body_ended") or scope["method"] == "GET":
+        return
+    with suppress(TimeoutError):
+        async with asyncio.timeout(BODY_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
 
 
 async def _read_body(request: Request, schema: type[BaseModel]) -> BaseModel:
