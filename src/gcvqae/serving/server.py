@@ -158,6 +158,9 @@ async def _serve_until_signalled(server: Server, greeting: str) -> int:
     logger.info("Finishing the requests in flight.")
     signalled_again = asyncio.create_task(signals.get())
     await asyncio.wait([serving, signalled_again], timeout=_SHUTDOWN_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+    if not serving.done():
+        logger.warning("Stopping with requests unanswered.")
+        loop.set_exception_handler(lambda *_: None)  # Granian prints a traceback when it is cancelled
     return signalled.result()
 
 
