@@ -19,8 +19,7 @@ Text = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
 # In this order, the usual kinds of id are checked with no call to Python.
 Id = Annotated[Text | StrictInt | SkipJsonSchema[Annotated[StrictInt, _WHOLE]], Field(union_mode="left_to_right")]
 Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list."), _WHOLE]
-# Only the first error is reported, so no list is checked past it.
-TextFilter = Annotated[list[Text], Field(max_length=MAX_FILTER, fail_fast=True)]
+# Only the first error is reported, so no list in a body is checked past it.
 IdFilter = Annotated[list[Id], Field(max_length=MAX_FILTER, fail_fast=True)]
 
 
@@ -31,8 +30,8 @@ class Message(BaseModel):
 class Listing(Message):
     k: Count = 10
     # None means absent: a query string cannot spell null, so the schema does not offer it.
-    allow: TextFilter | SkipJsonSchema[None] = Field(None, description="Only these items.")
-    deny: TextFilter | SkipJsonSchema[None] = Field(None, description="Never these items.")
+    allow: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Only these items.")
+    deny: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Never these items.")
 
 
 class ListSettings(Listing):
