@@ -26,7 +26,7 @@ def serve(
     keep_alive: Annotated[
         int, Option(min=1, max=3600, help="Seconds that a connection may stay idle, or take to send its headers.")
     ] = 5,
-    device: args.Device = None,
+    device: args.ScoringDevice = None,
     threads: args.Threads = None,
 ) -> None:
     """Serve a model over HTTP. Replacing the file swaps the model with no downtime."""
@@ -61,7 +61,7 @@ def export(
     from gcvqae.io.files import check_output
 
     check_output(output, [model])
-    recommender = gcvqae.load(model, "cpu")
+    recommender = gcvqae.load(model)
     if what:
         (recommender.item_vectors() if what is Exported.item_vectors else recommender.user_codes()).write(output)
         terminal.say(f"Wrote {output}.")

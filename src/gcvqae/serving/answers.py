@@ -63,8 +63,8 @@ def group_of(request: ListRequest) -> Hashable:
 def _spelled_as_stored(model: Recommender, users: list[str]) -> list[str]:
     """A result spells a known user as the model does, which "7.0" for 7 does not."""
     stored = model.log.users
-    codes = stored.find(users)
-    return [stored.text[code].as_py() if code >= 0 else user for user, code in zip(users, codes, strict=True)]
+    indices = stored.find(users)
+    return [stored.text[at].as_py() if at >= 0 else user for user, at in zip(users, indices, strict=True)]
 
 
 def lists(model: Recommender, requests: Sequence[ListRequest]) -> list[Entry]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from gcvqae.kernels.threads import dedicated_thread, limit_threads
 from gcvqae.serving.schemas import MAX_BATCH
+from gcvqae.support.threads import dedicated_thread, limit_threads
 
 Found = TypeVar("Found")
 

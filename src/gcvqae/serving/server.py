@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from granian.log import LogLevels
 from granian.server.embed.asyncio import Server
 from starlette.types import ASGIApp
 
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import GcvqaeError, GcvqaeWarning
 from gcvqae.serving.app import create_app
 from gcvqae.serving.gate import KEY_VARIABLE, is_loopback
 from gcvqae.serving.metrics import Metrics
@@ -64,6 +65,7 @@ def run_server(
     if not key and "*" in cors_origins:
         raise GcvqaeError(f"The origin * would show users' lists to any web page. Set {KEY_VARIABLE} to a secret.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # while the model loads, there is nothing to finish
+    warnings.simplefilter("ignore", GcvqaeWarning)  # a reply carries these as notes
     _set_file_limit()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a full collection of all that was imported would stall every request

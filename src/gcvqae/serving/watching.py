@@ -6,7 +6,6 @@ from pathlib import Path
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.recommender import Recommender, load
-from gcvqae.serving.answers import id_array
 from gcvqae.serving.metrics import Metrics
 
 _POLL_SECONDS = 0.2
@@ -34,12 +33,7 @@ class LiveModel:
 
     def _swap_in(self) -> None:
         model = load(self.path, self.device)
-        # A first query builds look-up tables and loads kernels. No request should wait for that.
-        item = id_array(model.search_items("", 1)["item_id"])
-        model.recommend(history=dict.fromkeys(range(16), item))
-        model.recommend(history=item)
-        if len(model.log.users):
-            model.recommend(model.log.users.values[:1])
+        model.warm_up()
         self.current = model
         self.metrics.model.clear()
         self.metrics.model.labels(model.options.name, version_of(model)).set(1)
