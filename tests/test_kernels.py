@@ -7,7 +7,7 @@ from logs import use_plain_expressions
 from scipy.sparse import csr_array, random_array
 from torch.testing import assert_close
 
-from gcvqae.kernels import buffers, graph, nearest, products, ridge, row_updates, softmax, top_k
+from gcvqae.kernels import buffers, graph, nearest, products, ridge, row_updates, rowwise, softmax, top_k
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.tensor_rows import TensorRows
@@ -170,6 +170,21 @@ def test_dots_with_all_rows_and_with_some(n_queries, scoring):
     assert_near(dots_at(*map(scoring, (queries, table, wanted))), expected.gather(1, wanted), 2e-4)
 
 
+def test_functions_of_rows(scoring):
+    vectors = torch.randn(5, 37).index_fill(0, torch.tensor(2), 0)
+    assert_near(rowwise.row_norms(scoring(vectors)), vectors.norm(dim=1))
+    assert_near(rowwise.with_length(scoring(vectors), 3.0), 3 * torch.nn.functional.normalize(vectors))
+    assert_near(rowwise.log_softmax(scoring(100 * vectors)), (100 * vectors).log_softmax(1))
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_logistic_network(scale, scoring):
+    inputs, hidden, bias, output = scale * torch.randn(70, 3, 21), torch.randn(5, 3), torch.randn(5), torch.randn(5)
+    direct = torch.randn(3) / scale
+    expected = (inputs.mT.double() @ hidden.T.double() + bias).sigmoid().float() @ output + inputs.mT @ direct
+    assert_near(rowwise.logistic_network(*map(scoring, (inputs, hidden, bias, output, direct))), expected)
+
+
 def test_top_k_of_some_items_breaks_ties_by_item():
     items, scores = np.array([[7, 3, -1, 5, 2, 4]]), np.array([[1, 1, 9, 2, -np.inf, 8]], np.float32)
     excluded = SparseRows.of_ones(np.array([0, 1]), np.array([4], np.int32), 8)
@@ -192,7 +207,6 @@ def test_products_that_touch_few_cells(scoring):
     left, right, product = scoring(left), scoring(right), left_full @ right_full
     wanted, terms = torch.rand(9, 30).argsort(1)[:, :12].contiguous(), left_full[:, :, None] * right_full
     assert_near(products.dense_product(left, right), product)
-    assert_near(products.product_at(left, scoring(right_full), scoring(wanted)), product.gather(1, wanted))
     moments = products.term_moments(left, right, scoring(wanted))
     for found, powers in zip(moments, ((terms > 0).float(), terms, terms**2), strict=True):
         assert_near(found, powers.sum(1).gather(1, wanted))

@@ -18,11 +18,11 @@ from gcvqae.io import model_file
 from gcvqae.io.files import NOWHERE, FilePath, Origin
 from gcvqae.io.loading import read_model
 from gcvqae.io.report import TrainingReport
-from gcvqae.io.results import Result
+from gcvqae.io.results import Columns, Result, Taken, table_of
 from gcvqae.io.saved_model import SavedModel, to_tensors, unusable_refused
 from gcvqae.io.text import say
-from gcvqae.kernels.arrays import to_numpy
-from gcvqae.kernels.top_k import NO_ITEM, top_k
+from gcvqae.kernels.arrays import NO_ITEM, Device, to_numpy
+from gcvqae.kernels.top_k import top_k
 from gcvqae.models import Options, options_for
 from gcvqae.scoring import similarity, tables
 from gcvqae.scoring.diversity import varied_lists
@@ -30,28 +30,18 @@ from gcvqae.scoring.explanations import reasons
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.filters import Filters
 from gcvqae.scoring.index import uses_shortlists
+from gcvqae.scoring.list_request import ListRequest, check_variety, whole_number
 from gcvqae.scoring.requests import IdResolver, UserBatch
-from gcvqae.scoring.top_lists import chunks, top_lists
+from gcvqae.scoring.top_lists import top_lists
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.access import files_read
-from gcvqae.support.devices import Device, scoring_device
+from gcvqae.support.devices import scoring_device
 from gcvqae.support.forks import holds_off_forks
 
 if TYPE_CHECKING:
     from gcvqae.evaluation.metrics import Evaluation
 
 _SAMPLED_USERS = 5000
-
-
-def _whole_number(k: Any, name: str = "k") -> int:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise GcvqaeError(f"{name} must be a whole number, 1 or more.")
-    return int(k)
-
-
-def _check_variety(variety: float) -> None:
-    if not 0 <= variety <= 1:
-        raise GcvqaeError("variety must be between 0 and 1.")
 
 
 class Recommender:
@@ -136,20 +126,12 @@ class Recommender:
             share: (i, n) gives the ith, from 0, of n equal shares of the lists, for a job on several machines.
         """
         with files_read() as files:
-            parts = self.recommend_in_parts(
-                users,
-                history=history,
-                all_users=all_users,
-                k=k,
-                allow=allow,
-                deny=deny,
-                include_seen=include_seen,
-                variety=variety,
-                unknown=unknown,
-                share=share,
+            request = ListRequest(
+                self.resolver, users, history, all_users, k, allow, deny, include_seen, variety, unknown, share
             )
-        first, *others = parts
-        return self._result(pa.concat_tables([first, *others]) if others else first, files, history, allow, deny)
+        parts = [self._list_columns(request, batch) for batch in request.batches()]
+        columns = parts[0] if len(parts) == 1 else pa.concat_tables(map(table_of, parts))
+        return self._result(columns, files, history, allow, deny)
 
     @holds_off_forks
     def recommend_in_parts(
@@ -167,18 +149,11 @@ class Recommender:
         share: tuple[int, int] = (0, 1),
     ) -> Iterator[pa.Table]:
         """The lists of `recommend`, as a stream of Arrow tables of bounded size."""
-        k = min(_whole_number(k), len(self.catalogue))
-        _check_variety(variety)
-        if unknown not in ("popular", "error"):
-            raise GcvqaeError("unknown must be 'popular' or 'error'.")
-        place, n_shares = share
-        if not 0 <= place < n_shares:
-            raise GcvqaeError("share must be (i, n), with i from 0 to n - 1.")
-        batch = self.resolver.batch(users, history, all_users, strict=unknown == "error")
-        filters = Filters(self.resolver, batch, allow, deny, include_seen)
-        first, last = len(batch) * place // n_shares, len(batch) * (place + 1) // n_shares
-        parts = (batch if len(rows) == len(batch) else batch.take(first + rows) for rows in chunks(last - first, k))
-        return (self._lists_table(part, filters, k, variety) for part in parts)
+        request = ListRequest(
+            self.resolver, users, history, all_users, k, allow, deny, include_seen, variety, unknown, share
+        )
+        table_for = holds_off_forks(lambda batch: table_of(self._list_columns(request, batch)))
+        return map(table_for, request.batches())
 
     @holds_off_forks
     def evaluate(
@@ -191,8 +166,8 @@ class Recommender:
         """
         from gcvqae.evaluation.given_targets import given_targets
 
-        cutoffs = sorted({_whole_number(k, "A cutoff") for k in cutoffs})
-        _check_variety(variety)
+        cutoffs = sorted({whole_number(k, "A cutoff") for k in cutoffs})
+        check_variety(variety)
         target = self.resolver.read(target)
         source = self.resolver.stored if history is None else self.resolver.read(history)
         if (source.users.find(target.users) == UNKNOWN).all():
@@ -212,20 +187,18 @@ class Recommender:
         batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
         with files_read() as files:
             queries = Filters(self.resolver, batch, allow, deny).queries(batch)
-        lists = top_lists(self._item_similarity, queries, _whole_number(k))
+        lists = top_lists(self._item_similarity, queries, whole_number(k))
         is_liked = self.scorer.is_liked  # nothing is known of the others
         lists.items[~is_liked[lists.items] | ~is_liked[indices, None]] = NO_ITEM
         rows, found, figures = tables.entries(lists)
-        similar_to = {"similar_to": self.catalogue.ids.values.take(indices).take(rows)}
+        similar_to = {"similar_to": Taken(self.catalogue.ids.values, indices[rows])}
         return self._result(similar_to | tables.item_columns(self.catalogue, found, figures), files, allow, deny)
 
     @holds_off_forks
     def similar_users(self, users: Any, k: int = 10) -> Result:
         """The stored users most like each given one."""
         batch, log = self.resolver.batch(users, strict=True), self.resolver.stored
-        lists = similarity.similar_users(
-            self.scorer, log.histories, np.asarray(batch.histories.users), _whole_number(k)
-        )
+        lists = similarity.similar_users(self.scorer, log.histories, np.asarray(batch.histories.users), whole_number(k))
         rows, found, figures = tables.entries(lists)
         return self._result({"similar_to": batch.ids.take(rows), "user_id": log.users.values.take(found)} | figures)
 
@@ -240,8 +213,8 @@ class Recommender:
             batch = self.resolver.batch(user, history, strict=history is None)
         if len(batch) != 1:
             raise GcvqaeError("An explanation is for one user or one history.")
-        rows, causes, figures = tables.entries(reasons(self.scorer, batch.histories, indices, _whole_number(k)))
-        ids, explained = self.catalogue.ids.values, pa.array(indices).take(rows)
+        rows, causes, figures = tables.entries(reasons(self.scorer, batch.histories, indices, whole_number(k)))
+        ids, explained = self.catalogue.ids.values, indices[rows]
         columns = {
             "user_id": batch.ids.take(np.zeros(len(rows), np.int64)),
             "item_id": ids.take(explained),
@@ -291,7 +264,7 @@ class Recommender:
         for names in (self.catalogue.ids.text, self.catalogue.titles):
             if names is not None:
                 matches |= pc.match_substring(names, text, ignore_case=True).fill_null(False).to_numpy(False)
-        (found,), _ = top_k(np.where(matches, self.scorer.item_counts, -np.inf)[None], _whole_number(k))
+        (found,), _ = top_k(np.where(matches, self.scorer.item_counts, -np.inf)[None], whole_number(k))
         return self._result(tables.item_columns(self.catalogue, found[found != NO_ITEM]))
 
     @holds_off_forks
@@ -376,16 +349,12 @@ class Recommender:
     def _item_similarity(self) -> WithFallback:
         return similarity.item_similarity(self.scorer)
 
-    @holds_off_forks
-    def _lists_table(self, batch: UserBatch, filters: Filters, k: int, variety: float) -> pa.Table:
-        lists = varied_lists(self.scorer, filters.queries(batch), k, variety)
-        rows, items, figures = tables.entries(lists)
-        figures["personal"] = pa.array(lists.personal).take(rows)
-        return tables.table_of({"user_id": batch.ids.take(rows)} | tables.item_columns(self.catalogue, items, figures))
+    def _list_columns(self, request: ListRequest, batch: UserBatch) -> Columns:
+        lists = varied_lists(self.scorer, request.filters.queries(batch), request.k, request.variety)
+        return tables.list_columns(self.catalogue, batch.ids, lists)
 
-    def _result(self, columns: pa.Table | tables.Columns, *sources: Any) -> Result:
-        table = columns if isinstance(columns, pa.Table) else tables.table_of(columns)
-        return Result(table, self.origin.including(*sources))
+    def _result(self, columns: Columns | pa.Table, *sources: Any) -> Result:
+        return Result(columns, self.origin.including(*sources))
 
 
 @holds_off_forks

@@ -23,6 +23,8 @@ class Histories(Events):
     def of_items(cls, rows: Sequence[np.ndarray], n_items: int) -> "Histories":
         """Likes with no times, from each row's item indices. Negative ones are left out."""
         rows = [row[row >= 0] for row in rows]
+        if len(rows) == 1:
+            return cls(starts=np.array([0, len(rows[0])]), item_indices=rows[0].astype(np.int32), n_items=n_items)
         items = np.concatenate(rows, dtype=np.int32) if rows else np.empty(0, np.int32)
         return cls(starts=starts_of([len(row) for row in rows]), item_indices=items, n_items=n_items)
 
@@ -60,7 +62,8 @@ class Histories(Events):
             pairs = pairs + self.event_rows * np.int64(self.n_items)
         order = pairs.argsort(kind="stable")
         pairs = pairs[order]
-        is_latest = np.ones(len(pairs), bool)
+        is_latest = np.empty(len(pairs), bool)
+        is_latest[-1:] = True
         np.not_equal(pairs[1:], pairs[:-1], out=is_latest[:-1])
         if self.likes is not None:
             places = np.arange(len(order))

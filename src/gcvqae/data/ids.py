@@ -13,6 +13,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.support.forks import built_once
 
 UNKNOWN = -1
+_FLOATS = float, np.floating
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)\.0+$"
 _SCANNED_IDS = 100_000  # with more than this, a table of them takes longer to build than a few scans
 _MOST_SCANS = 16
@@ -20,7 +21,7 @@ _MOST_SCANS = 16
 
 def id_text(value: Any) -> str:
     """The spelling by which an id is matched, so that 17850, 17850.0 and "17850" are one id."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
+    if isinstance(value, _FLOATS) and float(value).is_integer():
         return str(int(value))
     return str(value)
 
@@ -71,16 +72,18 @@ class Ids:
         """The index of each wanted id, or UNKNOWN. Only a whole number may shed a `.0` to match."""
         if isinstance(wanted, Ids):
             return self._find_by_scanning(wanted.text)
-        texts = [value if type(value) is str else id_text(value) for value in wanted]
-        if len(self) > _SCANNED_IDS and self._scans < _MOST_SCANS and "index_by_text" not in vars(self):
+        if "index_by_text" not in vars(self) and len(self) > _SCANNED_IDS and self._scans < _MOST_SCANS:
             self._scans += 1
-            return self._find_by_scanning(text_array(texts))
-        table = self.index_by_text
-        return np.array([table[text] if text in table else self._find_whole_number(text) for text in texts], np.int32)
+            return self._find_by_scanning(text_array(list(map(id_text, wanted))))
+        try:
+            return np.fromiter(map(self.index_by_text.__getitem__, map(str, wanted)), np.int32, len(wanted))
+        except KeyError:
+            return np.fromiter(map(self._find_one, map(id_text, wanted)), np.int32, len(wanted))
 
-    def _find_whole_number(self, text: str) -> int:
-        whole = re.fullmatch(_WHOLE_NUMBER, text) if text.endswith("0") else None
-        return self.index_by_text.get(whole[1], UNKNOWN) if whole else UNKNOWN
+    def _find_one(self, text: str) -> int:
+        index = self.index_by_text.get(text, UNKNOWN)
+        whole = re.fullmatch(_WHOLE_NUMBER, text) if index == UNKNOWN and "." in text else None
+        return self.index_by_text.get(whole[1], UNKNOWN) if whole else index
 
     def _find_by_scanning(self, wanted: pa.Array) -> np.ndarray:
         found = _places(wanted, self.text)

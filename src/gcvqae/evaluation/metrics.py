@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gcvqae.data.matrix import has_cells, row_lengths
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.kernels.arrays import NO_ITEM
 
 CUTOFFS = (10, 20, 50, 100)
 DECIDING_METRIC = "ndcg@100"

@@ -17,7 +17,7 @@ from gcvqae.experiments.outcome import Outcome
 from gcvqae.experiments.report import render
 from gcvqae.io.files import NOWHERE, FilePath, Origin, make_folder, replacing
 from gcvqae.io.results import Result, trec_ids, write_tables
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.kernels.arrays import NO_ITEM
 
 
 @dataclass(frozen=True, repr=False)

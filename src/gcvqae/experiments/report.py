@@ -11,7 +11,7 @@ from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, find_hits
 from gcvqae.evaluation.splits import DESCRIPTIONS
 from gcvqae.experiments.outcome import Outcome
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.kernels.arrays import NO_ITEM
 
 _SAMPLE_USERS, _SAMPLE_ITEMS, _SAMPLE_MODELS = 3, 8, 3
 

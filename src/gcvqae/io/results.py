@@ -5,12 +5,13 @@ import json
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,22 +21,52 @@ from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 from gcvqae.io.text import printable
 
 _SHOWN_ROWS = 20
+_FEW_ROWS = 32
 _SHEET_ROWS = 2**20 - 1
 _ID_COLUMNS = ("user_id", "item_id", "similar_to", "because_of")
 _TREC_SPECIAL = r"[%\pZ\x09-\x0d\x1c-\x1f\x85]"  # in Arrow's syntax, what Python's [%\s] matches
 
 
+class Taken(NamedTuple):
+    """A column that is values[indices]."""
+
+    values: pa.Array
+    indices: np.ndarray
+
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray | Taken
+Columns = dict[str, Column]
+
+
+def table_of(columns: Columns) -> pa.Table:
+    arrays = [part.values.take(part.indices) if isinstance(part, Taken) else part for part in columns.values()]
+    return pa.table(arrays, list(columns))
+
+
 class Result:
     """A table of results. `result["item_id"]` is a column as a list, and iterating gives rows as dicts."""
 
-    def __init__(self, table: pa.Table, origin: Origin = NOWHERE) -> None:
-        self.table, self.origin = table, origin
+    def __init__(self, columns: Columns | pa.Table, origin: Origin = NOWHERE) -> None:
+        if isinstance(columns, pa.Table):
+            columns = dict(zip(columns.column_names, columns.columns, strict=True))
+        self.by_name, self.origin = columns, origin
+
+    @cached_property
+    def table(self) -> pa.Table:
+        # Not before it is wanted: for one list, it would take as long as a fifth of the scoring.
+        return table_of(self.by_name)
 
     def __len__(self) -> int:
-        return len(self.table)
+        first = next(iter(self.by_name.values()))
+        return len(first.indices if isinstance(first, Taken) else first)
 
-    def __getitem__(self, column: str) -> list[Any]:
-        return self.table[column].to_pylist()
+    def __getitem__(self, name: str) -> list[Any]:
+        column = self.by_name[name]
+        if isinstance(column, np.ndarray):
+            return column.tolist()
+        if isinstance(column, Taken) and len(column.indices) <= _FEW_ROWS:
+            return [column.values[index].as_py() for index in column.indices.tolist()]
+        return self.table[name].to_pylist()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.table.to_pylist())

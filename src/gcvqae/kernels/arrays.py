@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.support.devices import Device
-
 Array = Any  # a NumPy array or a PyTorch tensor
-_TINY_LENGTH = 1e-12
+Device = Any  # a torch.device, or None for NumPy on the CPU
+NO_ITEM = -1  # an empty place in a list of items
 
 
 def namespace(array: Array) -> ModuleType:
@@ -69,42 +68,18 @@ def at_least(array: Array, floor: float) -> Array:
     return np.maximum(array, floor) if isinstance(array, np.ndarray) else array.clamp(min=floor)
 
 
-def row_norms(vectors: Array) -> Array:
-    """Never quite zero, so that they can divide."""
-    if isinstance(vectors, np.ndarray):
-        return at_least(np.sqrt(np.vecdot(vectors, vectors)), _TINY_LENGTH)
-    return at_least(vectors.norm(dim=1), _TINY_LENGTH)
-
-
-def unit_length(vectors: Array) -> Array:
-    return vectors / row_norms(vectors)[:, None]
-
-
 def row_maxima(scores: Array) -> Array:
     """As a column."""
-    return scores.max(1, keepdims=True) if isinstance(scores, np.ndarray) else scores.amax(1, keepdim=True)
+    return (
+        np.maximum.reduce(scores, 1, keepdims=True) if isinstance(scores, np.ndarray) else scores.amax(1, keepdim=True)
+    )
 
 
 def row_minima(scores: Array) -> Array:
     """As a column."""
-    return scores.min(1, keepdims=True) if isinstance(scores, np.ndarray) else scores.amin(1, keepdim=True)
-
-
-def logistic(values: Array) -> Array:
-    """It overwrites `values`."""
-    if not isinstance(values, np.ndarray):
-        return values.sigmoid_()
-    values *= 0.5  # by way of tanh, which NumPy vectorises and which cannot overflow
-    np.tanh(values, out=values)
-    values *= 0.5
-    values += 0.5
-    return values
-
-
-def log_softmax(scores: Array) -> Array:
-    xp = namespace(scores)
-    shifted = scores - row_maxima(scores)
-    return shifted - xp.log(xp.exp(shifted).sum(1)[:, None])
+    return (
+        np.minimum.reduce(scores, 1, keepdims=True) if isinstance(scores, np.ndarray) else scores.amin(1, keepdim=True)
+    )
 
 
 def sorted_order(numbers: Array) -> Array:

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, to_device
-from gcvqae.support.devices import Device
+from gcvqae.kernels.arrays import Array, Device, to_device
 
 _SMALLEST_ALIGNED = 2**14
 _RECYCLED_SIZES = range(2**18, 2**25 + 2**21)
@@ -17,8 +16,6 @@ _spare: deque[np.ndarray] = deque(maxlen=6)
 
 def _aligned(size: int) -> np.ndarray:
     """Starts on a cache line. Off one, a matrix product takes a third longer."""
-    if size < _SMALLEST_ALIGNED:
-        return np.empty(size, np.float32)
     buffer = np.empty(size + 16, np.float32)
     start = -buffer.__array_interface__["data"][0] % 64 // 4
     return buffer[start : start + size]
@@ -26,6 +23,8 @@ def _aligned(size: int) -> np.ndarray:
 
 def large_empty(shape: tuple[int, ...], device: Device = None) -> Array:
     """Uninitialised. NumPy asks for huge pages, which makes first touch and random access much cheaper."""
+    if device is None and math.prod(shape) < _SMALLEST_ALIGNED:
+        return np.empty(shape, np.float32)
     if device is None or device.type == "cpu":
         return to_device(_aligned(math.prod(shape)).reshape(shape), device)
     import torch

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, beside, compiled_for, namespace, sorted_order, to_numpy, unit_length
+from gcvqae.kernels.arrays import Array, beside, compiled_for, namespace, sorted_order, to_numpy
+from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.sparse import SparseRows, starts_of
 
 Closest = Callable[[Array, Array], Array]
@@ -19,9 +20,9 @@ def closest(vectors: Array, centres: Array) -> Array:
 
 def cluster_centres(shuffled: Array, count: int, rounds: int, closest_of: Closest = closest) -> Array:
     """Unit centres, which start from the first vectors. `closest_of` may share `closest` among threads."""
-    centres = unit_length(shuffled[:count])
+    centres = with_length(shuffled[:count])
     for _ in range(rounds):
-        centres = unit_length(_sums(shuffled, closest_of(shuffled, centres), count))
+        centres = with_length(_sums(shuffled, closest_of(shuffled, centres), count))
     return centres
 
 

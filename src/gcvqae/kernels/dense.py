@@ -4,7 +4,7 @@ import numpy as np
 
 from gcvqae.kernels.arrays import Array
 from gcvqae.kernels.buffers import scratch
-from gcvqae.kernels.jit import kernel, prefetch_row
+from gcvqae.kernels.jit import dot, kernel, prefetch_row
 from gcvqae.support.threads import parallel_spans
 
 _FEW_QUERIES = 4  # BLAS repacks the table first, which only pays for more rows than this
@@ -40,14 +40,6 @@ def dots_at(queries: Array, table: Array, wanted: Array) -> Array:
         rows = slice(start, start + step)
         result[rows] = (table[wanted[rows]] @ queries[rows, :, None])[..., 0]
     return result
-
-
-@kernel
-def dot(left: np.ndarray, right: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for k in range(len(left)):
-        total += left[k] * right[k]
-    return total
 
 
 @kernel

@@ -1,10 +1,11 @@
-"""How kernels are compiled."""
+"""How kernels are compiled, and the smallest ones, which others call."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -40,3 +41,11 @@ prefetch: Any = numba.extending.intrinsic(_prefetch)
 def prefetch_row(table: Any, row: int) -> None:
     for k in range(0, table.shape[1], 16):  # floats in a cache line
         prefetch(table, row * table.shape[1] + k)
+
+
+@kernel
+def dot(left: np.ndarray, right: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for k in range(len(left)):
+        total += left[k] * right[k]
+    return total

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, pick_in_rows
+from gcvqae.kernels.arrays import NO_ITEM, Array, pick_in_rows
 from gcvqae.kernels.buffers import scratch
 from gcvqae.kernels.jit import kernel, prefetch
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import NO_ITEM
 from gcvqae.support.threads import parallel_spans
 
 _BUCKETS = 1024
@@ -16,15 +15,6 @@ def dense_product(left: SparseRows, right: SparseRows) -> Array:
     result = scratch((len(left), right.width), left.device)
     result[:] = 0
     return left.add_product(right, result)
-
-
-def product_at(left: SparseRows, table: Array, wanted: Array) -> Array:
-    """Each row's `wanted` columns of left @ table."""
-    if left.device is not None:
-        return pick_in_rows(left.times(table), wanted)
-    result = np.zeros(wanted.shape, np.float32)
-    _product_at(*left.arrays, table, wanted, result)
-    return result
 
 
 def product_entries(left: SparseRows, right: SparseRows, wanted: SparseRows) -> np.ndarray:
@@ -58,22 +48,6 @@ def term_moments(left: SparseRows, right: SparseRows, wanted: Array) -> tuple[Ar
     moments = np.zeros((len(left), wanted.shape[1] + 1, 3), np.float32)
     _term_moments(*left.arrays, *right.arrays, right.width, wanted, moments)
     return moments[:, 1:, 0], moments[:, 1:, 1], moments[:, 1:, 2]
-
-
-@kernel
-def _product_at(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    table: np.ndarray,
-    wanted: np.ndarray,
-    result: np.ndarray,
-) -> None:
-    for row in range(len(starts) - 1):
-        for entry in range(starts[row], starts[row + 1]):
-            value, weights = values[entry], table[columns[entry]]
-            for place in range(wanted.shape[1]):
-                result[row, place] += value * weights[wanted[row, place]]
 
 
 @kernel

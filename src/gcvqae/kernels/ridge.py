@@ -3,8 +3,7 @@
 import numpy as np
 
 from gcvqae.kernels.arrays import Array, at_least, compiled_for, namespace, to_numpy
-from gcvqae.kernels.dense import dot
-from gcvqae.kernels.jit import kernel
+from gcvqae.kernels.jit import dot, kernel
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.support.threads import parallel_spans
 

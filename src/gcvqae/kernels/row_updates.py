@@ -13,8 +13,7 @@ from torch.optim.adam import adam
 
 from gcvqae.kernels.arrays import compiled_for, sorted_order
 from gcvqae.kernels.buffers import scratch
-from gcvqae.kernels.dense import dot
-from gcvqae.kernels.jit import kernel, prefetch_row
+from gcvqae.kernels.jit import dot, kernel, prefetch_row
 from gcvqae.kernels.sparse import add_row
 from gcvqae.kernels.tensor_rows import TensorRows, offsets
 from gcvqae.support.threads import parallel_spans

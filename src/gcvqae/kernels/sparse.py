@@ -5,11 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, pick
+from gcvqae.kernels.arrays import Array, Device, pick
 from gcvqae.kernels.buffers import large_empty
-from gcvqae.kernels.dense import dot
-from gcvqae.kernels.jit import kernel, prefetch_row
-from gcvqae.support.devices import Device
+from gcvqae.kernels.jit import dot, kernel, prefetch_row
 from gcvqae.support.threads import parallel_spans
 
 _CACHED_FLOATS = 2**23
@@ -48,11 +46,12 @@ class SparseRows:
     It costs a microsecond to make, where SciPy's matrix costs a fifth of a whole query.
     """
 
-    def __init__(self, starts: Array, columns: Array, values: Array, width: int) -> None:
+    def __init__(self, starts: Array, columns: Array, values: Array, width: int, lengths: Array | None = None) -> None:
         self.starts = starts  # int64
         self.columns = columns  # int32
         self.values = values  # float32
         self.width = width
+        self.lengths = starts[1:] - starts[:-1] if lengths is None else lengths
 
     @staticmethod
     def of(matrix: Any) -> "SparseRows":
@@ -73,10 +72,6 @@ class SparseRows:
     @property
     def device(self) -> Device:
         return None
-
-    @property
-    def lengths(self) -> Array:
-        return self.starts[1:] - self.starts[:-1]
 
     @property
     def rows(self) -> Array:
@@ -100,7 +95,7 @@ class SparseRows:
         return SparseRows.of(self.to_scipy().T.tocsr())
 
     def with_values(self, values: Array) -> Self:
-        return type(self)(self.starts, self.columns, values, self.width)
+        return type(self)(self.starts, self.columns, values, self.width, self.lengths)
 
     def scaled(self, by_column: Array) -> Self:
         return self.with_values(self.values * pick(by_column, self.columns))
@@ -110,7 +105,7 @@ class SparseRows:
         return self.with_values(self.values * pick(squares, self.rows) ** -0.5)
 
     def row_sums(self, entries: Array) -> Array:
-        return np.bincount(self.rows, entries, len(self)).astype(np.float32)
+        return _row_sums(self.starts, entries)
 
     def masked(self, wanted: Array) -> Self:
         """Only the entries that `wanted` marks."""
@@ -139,6 +134,15 @@ class SparseRows:
         """result += self @ other."""
         _add_product(*self.arrays, *other.arrays, result)
         return result
+
+
+@kernel
+def _row_sums(starts: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    sums = np.zeros(len(starts) - 1, np.float32)
+    for row in range(len(sums)):
+        for entry in range(starts[row], starts[row + 1]):
+            sums[row] += entries[entry]
+    return sums
 
 
 @kernel

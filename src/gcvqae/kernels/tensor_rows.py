@@ -42,10 +42,6 @@ class TensorRows(SparseRows):
         return self.values.device
 
     @cached_property
-    def lengths(self) -> Tensor:
-        return self.starts.diff()
-
-    @cached_property
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.lengths, output_size=len(self.columns))
 
@@ -60,7 +56,7 @@ class TensorRows(SparseRows):
 
     @property
     def _in_numpy(self) -> SparseRows:
-        return SparseRows(*self.arrays, self.width)
+        return SparseRows(*self.arrays, self.width, to_numpy(self.lengths))
 
     def transposed(self) -> "TensorRows":
         if compiled_for(self.values):

@@ -5,11 +5,10 @@ An entry's score and number are packed into one integer, which sorts as the two 
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.arrays import NO_ITEM, Array, namespace
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.sparse import SparseRows
 
-NO_ITEM = -1
 _LOWEST = np.finfo(np.float32).min
 _EMPTY_KEY = np.iinfo(np.int64).max
 _MINUS_INFINITY_BITS = np.float32(-np.inf).view(np.int32)

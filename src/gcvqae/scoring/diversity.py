@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gcvqae.kernels.top_k import NO_ITEM, top_k
+from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.kernels.top_k import top_k
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.top_lists import Lists, Queries, top_lists
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import beside, to_numpy
-from gcvqae.kernels.top_k import NO_ITEM, top_k
+from gcvqae.kernels.arrays import NO_ITEM, beside, to_numpy
+from gcvqae.kernels.top_k import top_k
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.top_lists import Lists, row_blocks
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.kernels.arrays import row_norms
+from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.kernels.clusters import closest, cluster_centres
 from gcvqae.kernels.jit import kernel
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.kernels.rowwise import row_norms
 from gcvqae.kernels.twister import Twister
 from gcvqae.scoring.weights import Arrays, Weights
 from gcvqae.support.blas import map_products

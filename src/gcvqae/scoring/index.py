@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, row_norms
+from gcvqae.kernels.arrays import NO_ITEM, Array
 from gcvqae.kernels.dense import all_dots
 from gcvqae.kernels.jit import kernel
+from gcvqae.kernels.rowwise import row_norms
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import NO_ITEM, mark_row, top_k_items
+from gcvqae.kernels.top_k import mark_row, top_k_items
 from gcvqae.scoring.fast_scan import HEADROOM, FastScan, scan_arrays
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.weights import Arrays

@@ -7,7 +7,7 @@ import numpy as np
 
 from gcvqae.data.histories import Histories
 from gcvqae.errors import GcvqaeError
-from gcvqae.kernels.arrays import Array, pick_in_rows
+from gcvqae.kernels.arrays import Array
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Arrays, Weights, rows_on
 from gcvqae.support.blas import map_products
@@ -49,10 +49,6 @@ class Scorer(Generic[OptionsType]):
     def score(self, inputs: Any) -> Array:
         """A fresh rows x items block, which the caller may overwrite."""
         raise NotImplementedError
-
-    def score_items(self, inputs: Any, items: Array) -> Array:
-        """The same scores for rows x places items, which are distinct within a row."""
-        return pick_in_rows(self.score(inputs), items)
 
     def shortlist_sizes(self, wanted: list[int]) -> list[int]:
         """Which of these rising sizes are worth trying."""

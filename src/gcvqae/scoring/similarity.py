@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, row_norms, to_numpy, unit_length
+from gcvqae.kernels.arrays import Array, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.products import dense_product
+from gcvqae.kernels.rowwise import row_norms, with_length
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import top_k
 from gcvqae.scoring.fallback import WithFallback
@@ -32,13 +33,13 @@ class ItemCosines(Scorer[None]):
         return 1 / row_norms(self.vectors)
 
     def score(self, inputs: SparseRows) -> Array:
-        scores = all_dots(unit_length(inputs.times(self.vectors)), self.vectors)
+        scores = all_dots(with_length(inputs.times(self.vectors)), self.vectors)
         scores *= self.scales
         return scores
 
     def shortlist(self, inputs: SparseRows, size: int) -> Shortlist:
         assert self.index
-        queries = unit_length(inputs.times(self.vectors))
+        queries = with_length(inputs.times(self.vectors))
         return self.index.shortlist(
             queries, inputs, size, lambda items: dots_at(queries, self.vectors, items) * self.scales[items]
         )
@@ -65,7 +66,7 @@ def similar_users(scorer: WithFallback, everyone: Histories, users: np.ndarray, 
             if wanted_by_item is not None:
                 found = dense_product(others.liked.unit_rows(), wanted_by_item)
             else:
-                found = to_numpy(unit_length(model.user_vectors(others)) @ unit_length(vectors).T)
+                found = to_numpy(with_length(model.user_vectors(others)) @ with_length(vectors).T)
             found[others.liked.lengths == 0] = -math.inf
             return found
 

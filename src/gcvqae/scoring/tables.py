@@ -1,6 +1,4 @@
-"""Lists as Arrow tables, under the user's own ids."""
-
-from typing import Any
+"""Lists as columns, under the user's own ids."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,34 +6,34 @@ import pyarrow as pa
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.top_k import NO_ITEM
+from gcvqae.io.results import Columns, Taken
+from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.scoring.top_lists import Lists
 
-Columns = dict[str, pa.Array]
 
-
-def table_of(columns: Columns) -> pa.Table:
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
-
-
-def entries(lists: Lists) -> tuple[pa.Array, pa.Array, Columns]:
+def entries(lists: Lists) -> tuple[np.ndarray, np.ndarray, Columns]:
     """For each entry of the lists: its list, its index, and the columns `score` and `rank`."""
     is_filled = lists.items != NO_ITEM
     rows, places = is_filled.nonzero()
-    figures = {"score": pa.array(lists.scores[is_filled]), "rank": pa.array(places + 1)}
-    return pa.array(rows), pa.array(lists.items[is_filled]), figures
+    return rows, lists.items[is_filled], {"score": lists.scores[is_filled], "rank": places + 1}
 
 
-def titles_of(catalogue: Catalogue, indices: Any, name: str = "title") -> Columns:
-    return {} if catalogue.titles is None else {name: catalogue.titles.take(indices)}
+def titles_of(catalogue: Catalogue, indices: np.ndarray, name: str = "title") -> Columns:
+    return {} if catalogue.titles is None else {name: Taken(catalogue.titles, indices)}
 
 
-def item_columns(catalogue: Catalogue, indices: Any, between: Columns | None = None) -> Columns:
-    return {"item_id": catalogue.ids.values.take(indices)} | (between or {}) | titles_of(catalogue, indices)
+def item_columns(catalogue: Catalogue, indices: np.ndarray, between: Columns | None = None) -> Columns:
+    return {"item_id": Taken(catalogue.ids.values, indices), **(between or {}), **titles_of(catalogue, indices)}
+
+
+def list_columns(catalogue: Catalogue, users: pa.Array, lists: Lists) -> Columns:
+    rows, items, figures = entries(lists)
+    figures["personal"] = lists.personal[rows]
+    return {"user_id": Taken(users, rows), **item_columns(catalogue, items, figures)}
 
 
 def event_columns(catalogue: Catalogue, histories: Histories) -> Columns:
-    columns = {}
+    columns: Columns = {}
     if histories.times is not None:
         microseconds = pa.array(np.round(histories.times * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
         columns["time"] = microseconds.cast(pa.timestamp("us", "UTC"))

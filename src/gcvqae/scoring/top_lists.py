@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, beside, to_numpy
+from gcvqae.kernels.arrays import NO_ITEM, Array, Device, beside, to_numpy
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import NO_ITEM, are_in_rows, top_k, top_k_items
+from gcvqae.kernels.top_k import are_in_rows, top_k, top_k_items
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.scorer import Shortlist
-from gcvqae.support.devices import Device
 from gcvqae.support.threads import spans, thread_count
 
 _CPU_BLOCK_ROWS, _CPU_BLOCK_CELLS = 192, 2**25

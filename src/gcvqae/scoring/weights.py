@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, to_device
+from gcvqae.kernels.arrays import Array, Device, to_device
 from gcvqae.kernels.sparse import SparseRows, check_indices, check_starts
-from gcvqae.support.devices import Device
 
 Arrays = dict[str, np.ndarray]
 

@@ -28,7 +28,7 @@ def id_array(ids: Iterable[str | int]) -> pa.Array:
 def entries(result: Result, **renamed: str) -> list[Entry]:
     """Rows with the columns that a reply has, under the reply's names."""
     wanted = renamed or {name: name for name in ("item_id", "score", "rank", "title")}
-    columns = {name: result[column] for name, column in wanted.items() if column in result.table.column_names}
+    columns = {name: result[column] for name, column in wanted.items() if column in result.by_name}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

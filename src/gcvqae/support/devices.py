@@ -5,11 +5,9 @@ from typing import Any
 
 from gcvqae.errors import GcvqaeError
 
-Device = Any  # a torch.device, or None for NumPy on the CPU
 
-
-def scoring_device(name: str | None) -> Device:
-    """The CPU unless a GPU is named, since merely looking for one takes seconds."""
+def scoring_device(name: str | None) -> Any:
+    """None, for NumPy on the CPU, unless a GPU is named, since merely looking for one takes seconds."""
     return None if name in (None, "cpu") else training_device(name)
 
 

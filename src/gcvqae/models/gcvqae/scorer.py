@@ -3,8 +3,9 @@
 import math
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, at_least, namespace, to_numpy, unit_length
+from gcvqae.kernels.arrays import Array, at_least, namespace, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
+from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.gcvqae.codebook import codes_of, quantised
 from gcvqae.models.gcvqae.options import GCVQAE
@@ -27,12 +28,12 @@ def popularity_prior(options: GCVQAE, item_counts: Array) -> Array:
 
 def latent_mean(pooled: Array) -> Array:
     """mu, scaled so that each dimension has about unit variance."""
-    return unit_length(pooled) * math.sqrt(pooled.shape[1])
+    return with_length(pooled, math.sqrt(pooled.shape[1]))
 
 
 def query_of(options: GCVQAE, latent: Array, likes: SparseRows) -> Array:
     """Its dot product with an item's vector is their cosine over the temperature. An empty history has none."""
-    return unit_length(latent) * (likes.lengths > 0)[:, None] / given(options.temperature)
+    return with_length(latent * (likes.lengths > 0)[:, None], 1 / given(options.temperature))
 
 
 class GCVQAEScorer(Scorer[GCVQAE]):

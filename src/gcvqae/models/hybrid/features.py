@@ -6,7 +6,8 @@ A model file names the features that its ranker learnt from, so a feature's mean
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gcvqae.kernels.arrays import Array, at_least, log_softmax, namespace, pick, row_maxima
+from gcvqae.kernels.arrays import Array, at_least, namespace, pick, row_maxima
+from gcvqae.kernels.rowwise import log_softmax
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.hybrid.sources import Signals, squash
 

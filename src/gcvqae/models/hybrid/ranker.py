@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, compiled_for, logistic, namespace, to_device, to_numpy
+from gcvqae.kernels.arrays import Array, to_device, to_numpy
+from gcvqae.kernels.rowwise import logistic_network
 from gcvqae.scoring.weights import Arrays, Weights
-
-_CACHED_ROWS = 16
 
 
 class Ranker(NamedTuple):
@@ -39,12 +38,7 @@ class Ranker(NamedTuple):
 
     def scores(self, values: Array) -> Array:
         """Rows x places, from rows x features x places."""
-        if len(values) > _CACHED_ROWS and compiled_for(values):
-            starts = range(0, len(values), _CACHED_ROWS)
-            return namespace(values).concat([self.scores(values[start : start + _CACHED_ROWS]) for start in starts])
-        units = self.hidden[None] @ values
-        units += self.hidden_bias[:, None]
-        return (self.output[None, None] @ logistic(units) + self.direct[None, None] @ values)[:, 0]
+        return logistic_network(values, self.hidden, self.hidden_bias, self.output, self.direct)
 
 
 def standing_in(arrays: Arrays, missing: str, stand_in: str) -> Arrays:

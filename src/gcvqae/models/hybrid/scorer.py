@@ -6,17 +6,18 @@ import numpy as np
 
 from gcvqae.data.histories import Histories
 from gcvqae.kernels.arrays import (
+    NO_ITEM,
     Array,
     at_least,
-    log_softmax,
     namespace,
     pick_in_rows,
     row_maxima,
     row_minima,
     sorted_order,
 )
+from gcvqae.kernels.rowwise import log_softmax
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import NO_ITEM, top_k
+from gcvqae.kernels.top_k import top_k
 from gcvqae.models.hybrid.features import Candidates, feature_values, features_for
 from gcvqae.models.hybrid.options import Hybrid
 from gcvqae.models.hybrid.ranker import Ranker, standing_in

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.arrays import NO_ITEM, Array, namespace, pick_in_rows
 from gcvqae.kernels.products import dense_product, largest_cells, term_moments
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import NO_ITEM, are_in_rows, top_k
+from gcvqae.kernels.top_k import are_in_rows, top_k
 
 Signals = dict[str, Array]  # by name, each rows x places
 _SQUASH_SCALE = 100
@@ -81,7 +81,7 @@ class DenseSource(Source):
         return squash(self.part.score(evidence.likes))
 
     def signals(self, evidence: Evidence, items: Array) -> Signals:
-        return {self.name: squash(self.part.score_items(evidence.likes, items))}
+        return {self.name: squash(pick_in_rows(self.part.score(evidence.likes), items))}
 
 
 SOURCES: dict[str, type[Source]] = {

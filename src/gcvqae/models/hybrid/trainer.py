@@ -9,8 +9,8 @@ from gcvqae.data.log import Log
 from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation, find_hits, ideal_gain
-from gcvqae.kernels.arrays import to_numpy
-from gcvqae.kernels.top_k import NO_ITEM, are_in_rows, top_k
+from gcvqae.kernels.arrays import NO_ITEM, to_numpy
+from gcvqae.kernels.top_k import are_in_rows, top_k
 from gcvqae.models.hybrid.features import feature_values, features_for
 from gcvqae.models.hybrid.options import Hybrid
 from gcvqae.models.hybrid.ranker_training import Examples, cross_fit

@@ -4,7 +4,7 @@ import numpy as np
 
 from gcvqae.kernels.arrays import Array, at_least, beside, namespace, to_numpy
 from gcvqae.kernels.buffers import scratch
-from gcvqae.kernels.products import dense_product, largest_cells, product_at, term_moments
+from gcvqae.kernels.products import dense_product, largest_cells, term_moments
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.linear.options import EASE, SLIM, SparseEASE
 from gcvqae.scoring.index import uses_shortlists
@@ -47,9 +47,6 @@ class DenseScorer(Scorer[EASE]):
 
     def score(self, likes: SparseRows) -> Array:
         return likes.times(self.matrix)
-
-    def score_items(self, likes: SparseRows, items: Array) -> Array:
-        return product_at(likes, self.matrix, items)
 
 
 class FactoredScorer(Scorer[EASE]):

@@ -1,0 +1,114 @@
+"""Functions of each row of a block. A lone query is many small steps, so for NumPy each of these is one kernel."""
+
+import math
+
+import numpy as np
+
+from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.jit import dot, kernel
+
+_TINY_LENGTH = 1e-12
+_CACHED_ROWS = 64
+
+
+def row_norms(vectors: Array) -> Array:
+    """Never quite zero, so that they can divide."""
+    if not isinstance(vectors, np.ndarray):
+        return vectors.norm(dim=1).clamp(min=_TINY_LENGTH)
+    return _row_norms(np.ascontiguousarray(vectors))
+
+
+def with_length(vectors: Array, length: float = 1.0) -> Array:
+    """Each row scaled to that length. A row of zeros stays so."""
+    if not isinstance(vectors, np.ndarray):
+        return vectors * (length / row_norms(vectors))[:, None]
+    return _with_length(np.ascontiguousarray(vectors), length)
+
+
+def log_softmax(scores: Array) -> Array:
+    return _log_softmax(np.ascontiguousarray(scores)) if isinstance(scores, np.ndarray) else scores.log_softmax(1)
+
+
+def logistic_network(inputs: Array, hidden: Array, bias: Array, output: Array, direct: Array) -> Array:
+    """direct . x + output . logistic(hidden x + bias), for each column x of each row's inputs x places matrix."""
+    if isinstance(inputs, np.ndarray):
+        by_input = (0,) * inputs.shape[1]  # a tuple's length is known when compiling, so loops over it unroll
+        return _logistic_network(inputs, by_input, hidden, bias, output, direct)
+    if inputs.is_cpu and len(inputs) > _CACHED_ROWS:
+        blocks = [logistic_network(block, hidden, bias, output, direct) for block in inputs.split(_CACHED_ROWS)]
+        return namespace(inputs).concat(blocks)
+    units = bias[:, None].baddbmm(hidden.expand(len(inputs), -1, -1), inputs).sigmoid_()
+    return (output.expand(len(inputs), 1, -1) @ units + direct.expand(len(inputs), 1, -1) @ inputs)[:, 0]
+
+
+@kernel
+def _row_norms(vectors: np.ndarray) -> np.ndarray:
+    norms = np.empty(len(vectors), np.float32)
+    for row in range(len(vectors)):
+        norms[row] = max(math.sqrt(dot(vectors[row], vectors[row])), _TINY_LENGTH)
+    return norms
+
+
+@kernel
+def _with_length(vectors: np.ndarray, length: float) -> np.ndarray:
+    result, norms = np.empty(vectors.shape, np.float32), _row_norms(vectors)
+    for row in range(len(vectors)):
+        scale = np.float32(length / norms[row])
+        for k in range(vectors.shape[1]):
+            result[row, k] = vectors[row, k] * scale
+    return result
+
+
+@kernel
+def _log_softmax(scores: np.ndarray) -> np.ndarray:
+    result = np.empty(scores.shape, np.float32)
+    for row in range(len(scores)):
+        peak, total = np.float32(-np.inf), np.float32(0)
+        for score in scores[row]:
+            peak = max(peak, score)
+        for score in scores[row]:
+            total += math.exp(score - peak)
+        log_total = peak + math.log(total)
+        for place in range(scores.shape[1]):
+            result[row, place] = scores[row, place] - log_total
+    return result
+
+
+@kernel
+def _logistic(x: np.float32) -> np.float32:
+    """1 / (1 + exp(-x)) to within 1e-6. It takes exp(-x) as the 16th power of a ratio, so that it vectorises."""
+    y = min(max(x, np.float32(-16)), np.float32(16)) * np.float32(1 / 16)
+    square = y * y  # the ratio is Pade's of order 3 for exp(-y)
+    even, odd = np.float32(1) + square * np.float32(1 / 10), y * (np.float32(1 / 2) + square * np.float32(1 / 120))
+    ratio = (even - odd) / (even + odd)
+    for _ in range(4):
+        ratio *= ratio
+    return np.float32(1) / (np.float32(1) + ratio)
+
+
+@kernel
+def _logistic_network(
+    inputs: np.ndarray,
+    by_input: tuple[int, ...],
+    hidden: np.ndarray,
+    bias: np.ndarray,
+    output: np.ndarray,
+    direct: np.ndarray,
+) -> np.ndarray:
+    n_rows, _, n_places = inputs.shape
+    result, sums = np.zeros((n_rows, n_places), np.float32), np.empty(n_places, np.float32)
+    for row in range(n_rows):
+        block, scores = inputs[row], result[row]
+        for k in range(len(by_input)):
+            for place in range(n_places):
+                scores[place] += direct[k] * block[k, place]
+        for unit in range(len(output)):
+            for place in range(n_places):
+                total = bias[unit]
+                for k in range(len(by_input)):
+                    total += hidden[unit, k] * block[k, place]
+                sums[place] = total
+            weight = output[unit]
+            for place in range(n_places):
+                scores[place] += weight * _logistic(sums[place])
+    return result
