@@ -25,6 +25,7 @@ Arrays = dict[str, np.ndarray]
 Metadata = dict[str, str]
 
 LARGEST_HEADER = 100_000_000  # safetensors' own limit
+_LINE_BYTES = 64
 _BLOCK_BYTES = 2**22
 _SERIAL_BYTES = 2**28  # below this, threads take longer to start than they save
 _TYPES = {
@@ -152,8 +153,7 @@ class TensorFile:
     def _read(
         self, names: Collection[str], leave: Collection[str], inspect: Callable[[str, np.ndarray], None] | None
     ) -> tuple[Arrays, dict[str, list[str]]]:
-        kept = [name for name in names if name not in leave]
-        arrays = {name: np.empty(self._entries[name].shape, self._entries[name].dtype) for name in kept}
+        arrays = self._room_for([name for name in names if name not in leave])
         tasks = [(name, start) for name in names for start in _blocks(self.sizes[name])]
 
         def read_block(task: tuple[str, int]) -> str:
@@ -166,6 +166,17 @@ class TensorFile:
         for (name, _), digest in zip(tasks, found, strict=True):
             digests[name].append(digest)
         return arrays, digests
+
+    def _room_for(self, names: list[str]) -> Arrays:
+        """In one buffer, since NumPy asks for huge pages only for a large one. Each array starts on a cache line."""
+        lines = {name: -(-self.sizes[name] // _LINE_BYTES) for name in names}
+        buffer = np.empty((sum(lines.values()) + 1) * _LINE_BYTES, np.uint8)
+        start, arrays = -buffer.ctypes.data % _LINE_BYTES, {}
+        for name in names:
+            entry = self._entries[name]
+            arrays[name] = buffer[start : start + self.sizes[name]].view(entry.dtype).reshape(entry.shape)
+            start += lines[name] * _LINE_BYTES
+        return arrays
 
     def _read_block(
         self, name: str, start: int, into: np.ndarray | None, inspect: Callable[[str, np.ndarray], None] | None = None
