@@ -24,7 +24,8 @@ class Histories(Events):
         """Likes with no times, from each row's item indices. Negative ones are left out."""
         rows = [row[row >= 0] for row in rows]
         if len(rows) == 1:
-            return cls(starts=np.array([0, len(rows[0])]), item_indices=rows[0].astype(np.int32), n_items=n_items)
+            items = np.asarray(rows[0], np.int32)
+            return cls(starts=np.array([0, len(items)]), item_indices=items, n_items=n_items)
         items = np.concatenate(rows, dtype=np.int32) if rows else np.empty(0, np.int32)
         return cls(starts=starts_of([len(row) for row in rows]), item_indices=items, n_items=n_items)
 

@@ -22,7 +22,7 @@ def all_dots(queries: Array, table: Array, bias: Array | None = None) -> Array:
     else:
         result = np.empty((len(queries), len(table)), np.float32)
         arrays = np.ascontiguousarray(queries), np.ascontiguousarray(table), result
-        parallel_spans(_few_dots, arrays, len(table), min(table.size / 4, _MOST_TASKS_WORK))
+        parallel_spans(few_dots, arrays, len(table), min(table.size / 4, _MOST_TASKS_WORK))
     if bias is not None:
         result += bias
     return result
@@ -52,7 +52,7 @@ def _dots_at(queries: np.ndarray, table: np.ndarray, wanted: np.ndarray, result:
 
 
 @kernel
-def _few_dots(queries: np.ndarray, table: np.ndarray, result: np.ndarray, first: int, last: int) -> None:
+def few_dots(queries: np.ndarray, table: np.ndarray, result: np.ndarray, first: int, last: int) -> None:
     for row in range(first, last - 3, 4):  # four rows at a time, so that no sum waits for another
         for query in range(len(queries)):
             a = b = c = d = np.float32(0)

@@ -9,6 +9,7 @@ from gcvqae.kernels.jit import dot, kernel
 
 _TINY_LENGTH = 1e-12
 _CACHED_ROWS = 64
+_ROOT_HALF_BITS = np.float32(0.5**0.5).view(np.int32)
 
 
 def row_norms(vectors: Array) -> Array:
@@ -22,11 +23,26 @@ def with_length(vectors: Array, length: float = 1.0) -> Array:
     """Each row scaled to that length. A row of zeros stays so."""
     if not isinstance(vectors, np.ndarray):
         return vectors * (length / row_norms(vectors))[:, None]
-    return _with_length(np.ascontiguousarray(vectors), length)
+    result = np.empty(vectors.shape, np.float32)
+    _with_length(np.ascontiguousarray(vectors), length, result)
+    return result
 
 
 def log_softmax(scores: Array) -> Array:
-    return _log_softmax(np.ascontiguousarray(scores)) if isinstance(scores, np.ndarray) else scores.log_softmax(1)
+    if not isinstance(scores, np.ndarray):
+        return scores.log_softmax(1)
+    result = np.empty(scores.shape, np.float32)
+    _log_softmax(np.ascontiguousarray(scores), result)
+    return result
+
+
+def signed_log(values: Array, scale: float) -> Array:
+    """log(1 + scale |x|), with the sign of x."""
+    if not isinstance(values, np.ndarray):
+        return (1 + scale * values.abs()).log().copysign(values)
+    result = np.empty(values.shape, np.float32)
+    _signed_log(np.ascontiguousarray(values), scale, result)
+    return result
 
 
 def logistic_network(inputs: Array, hidden: Array, bias: Array, output: Array, direct: Array) -> Array:
@@ -50,18 +66,16 @@ def _row_norms(vectors: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _with_length(vectors: np.ndarray, length: float) -> np.ndarray:
-    result, norms = np.empty(vectors.shape, np.float32), _row_norms(vectors)
+def _with_length(vectors: np.ndarray, length: float, result: np.ndarray) -> None:
+    norms = _row_norms(vectors)
     for row in range(len(vectors)):
         scale = np.float32(length / norms[row])
         for k in range(vectors.shape[1]):
             result[row, k] = vectors[row, k] * scale
-    return result
 
 
 @kernel
-def _log_softmax(scores: np.ndarray) -> np.ndarray:
-    result = np.empty(scores.shape, np.float32)
+def _log_softmax(scores: np.ndarray, result: np.ndarray) -> None:
     for row in range(len(scores)):
         peak, total = np.float32(-np.inf), np.float32(0)
         for score in scores[row]:
@@ -71,7 +85,27 @@ def _log_softmax(scores: np.ndarray) -> np.ndarray:
         log_total = peak + math.log(total)
         for place in range(scores.shape[1]):
             result[row, place] = scores[row, place] - log_total
-    return result
+
+
+@kernel
+def _log(x: np.float32) -> np.float32:
+    """For x >= 1, to float32's precision. The C library's does not vectorise."""
+    bits = np.float32(x).view(np.int32)
+    exponent = np.int32((bits - _ROOT_HALF_BITS) >> 23)
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)  # within a factor of root two of one
+    ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
+    square = ratio * ratio  # the series is that of 2 artanh
+    series = np.float32(2 / 5) + square * (np.float32(2 / 7) + square * np.float32(2 / 9))
+    series = np.float32(2) + square * (np.float32(2 / 3) + square * series)
+    return np.float32(exponent) * np.float32(math.log(2)) + ratio * series
+
+
+@kernel
+def _signed_log(values: np.ndarray, scale: float, result: np.ndarray) -> None:
+    cells, logs = values.ravel(), result.ravel()
+    for place in range(len(cells)):
+        size = _log(np.float32(1) + np.float32(scale) * abs(cells[place]))
+        logs[place] = math.copysign(size, cells[place])
 
 
 @kernel

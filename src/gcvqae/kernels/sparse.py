@@ -7,9 +7,11 @@ import numpy as np
 
 from gcvqae.kernels.arrays import Array, Device, pick
 from gcvqae.kernels.buffers import large_empty
-from gcvqae.kernels.jit import dot, kernel, prefetch_row
+from gcvqae.kernels.jit import dot, kernel, prefetch, prefetch_row
 from gcvqae.support.threads import parallel_spans
 
+Compressed = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, columns and values
+_LONGEST_PREFETCHED = 1024  # the CPU itself fetches ahead within a longer row
 _CACHED_FLOATS = 2**23
 _AHEAD = 3  # table rows on their way from memory while one is used
 
@@ -79,7 +81,7 @@ class SparseRows:
         return np.arange(len(self)).repeat(self.lengths)
 
     @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def arrays(self) -> Compressed:
         """As a kernel takes them."""
         return self.starts, self.columns, self.values
 
@@ -132,7 +134,7 @@ class SparseRows:
 
     def add_product(self, other: "SparseRows", result: Array) -> Array:
         """result += self @ other."""
-        _add_product(*self.arrays, *other.arrays, result)
+        _add_product(self.arrays, other.arrays, result)
         return result
 
 
@@ -152,7 +154,7 @@ def add_row(
     """total += one sparse row @ table. Four vectors at a time overlap their fetches, and spare stores."""
     entry, last = starts[row], starts[row + 1]
     while entry + 4 <= last:
-        if table.size > _CACHED_FLOATS:
+        if table.size > _CACHED_FLOATS and len(total) <= _LONGEST_PREFETCHED:
             for ahead in range(entry + 4, min(entry + 8, len(columns))):
                 prefetch_row(table, columns[ahead])
         a, b, c, d = columns[entry], columns[entry + 1], columns[entry + 2], columns[entry + 3]
@@ -200,18 +202,23 @@ def _dots(
 
 
 @kernel
-def _add_product(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    other_starts: np.ndarray,
-    other_columns: np.ndarray,
-    other_values: np.ndarray,
-    result: np.ndarray,
-) -> None:
+def prefetch_terms(matrix: Compressed, rows: np.ndarray, place: int) -> None:
+    """While the row rows[place] of the matrix is used, fetch one that follows."""
+    starts, columns, values = matrix
+    row = rows[min(place + 2, len(rows) - 1)]
+    for term in range(starts[row], starts[row + 1], 16):
+        prefetch(columns, term)
+        prefetch(values, term)
+
+
+@kernel
+def _add_product(left: Compressed, right: Compressed, result: np.ndarray) -> None:
+    starts, columns, values = left
+    right_starts, right_columns, right_values = right
     for row in range(len(starts) - 1):
         total = result[row]
         for entry in range(starts[row], starts[row + 1]):
             value, middle = values[entry], columns[entry]
-            for term in range(np.uint64(other_starts[middle]), np.uint64(other_starts[middle + 1])):
-                total[np.uint32(other_columns[term])] += value * other_values[term]
+            prefetch_terms(right, columns, entry)
+            for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
+                total[np.uint32(right_columns[term])] += value * right_values[term]

@@ -34,7 +34,7 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
         floors, room = np.fmax(maxima[:, n_groups - k], _LOWEST), 2 * k + 8
     while True:
         keys = np.empty((n_rows, room), np.int64)
-        needed = _collect(scores, scores.view(np.int32), floors, k, keys)
+        needed = _collect(scores, floors, k, keys)
         if needed <= room:
             return _first_of(keys[:, : max(needed, k)], k)
         room = needed
@@ -42,9 +42,8 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
 
 def top_k_items(items: np.ndarray, scores: np.ndarray, excluded: SparseRows, k: int) -> tuple[np.ndarray, np.ndarray]:
     """`top_k` among rows x places items, less those that each row has in `excluded`. NumPy only."""
-    scores = np.ascontiguousarray(scores)
     keys = np.empty((len(items), max(k, items.shape[1])), np.int64)
-    _collect_items(items, scores, scores.view(np.int32), excluded.starts, excluded.columns, excluded.width, keys)
+    _collect_items(items, scores, excluded.starts, excluded.columns, excluded.width, keys)
     return _first_of(keys, k)
 
 
@@ -67,22 +66,23 @@ def _top_k_of_tensor(scores: Array, k: int) -> tuple[Array, Array]:
 
 def _first_of(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     keys.sort()
-    numbers, bits = np.empty((len(keys), k), np.int64), np.empty((len(keys), k), np.int32)
-    _unpack(keys[:, :k].copy(), numbers, bits)
-    return numbers, bits.view(np.float32)
+    numbers, scores = np.empty((len(keys), k), np.int64), np.empty((len(keys), k), np.float32)
+    _unpack(np.ascontiguousarray(keys), numbers, scores)
+    return numbers, scores
 
 
 @kernel
-def _key(bits: np.int32, number: int) -> np.int64:
-    raw = np.int64(bits)
+def _key(score: np.float32, number: int) -> np.int64:
+    raw = np.int64(np.float32(score).view(np.int32))
     falling = raw & 0x7FFFFFFF if raw < 0 else -raw
     return falling << 32 | number
 
 
 @kernel
-def _unpack(keys: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
+def _unpack(keys: np.ndarray, numbers: np.ndarray, scores: np.ndarray) -> None:
+    bits = scores.view(np.int32)
     for row in range(len(keys)):
-        for place in range(keys.shape[1]):
+        for place in range(numbers.shape[1]):
             key = keys[row, place]
             falling = key >> 32
             if key == _EMPTY_KEY:
@@ -93,7 +93,7 @@ def _unpack(keys: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
 
 
 @kernel
-def _collect(values: np.ndarray, bits: np.ndarray, floors: np.ndarray, k: int, keys: np.ndarray) -> int:
+def _collect(values: np.ndarray, floors: np.ndarray, k: int, keys: np.ndarray) -> int:
     """Write a key for each entry above its row's floor, and for the first k that equal it. Returns the room needed."""
     needed = 0
     for row in range(len(values)):
@@ -110,7 +110,7 @@ def _collect(values: np.ndarray, bits: np.ndarray, floors: np.ndarray, k: int, k
                     ties += run[offset] == floor
                     if run[offset] > floor or ties <= k:
                         if count < keys.shape[1]:
-                            keys[row, count] = _key(bits[row, start + offset], start + offset)
+                            keys[row, count] = _key(run[offset], start + offset)
                         count += 1
         for place in range(count, keys.shape[1]):
             keys[row, place] = _EMPTY_KEY
@@ -128,7 +128,6 @@ def mark_row(marked: np.ndarray, starts: np.ndarray, columns: np.ndarray, row: i
 def _collect_items(
     items: np.ndarray,
     values: np.ndarray,
-    bits: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
     width: int,
@@ -142,7 +141,7 @@ def _collect_items(
             keys[row, place] = _EMPTY_KEY
         for place in range(items.shape[1]):
             if values[row, place] >= _LOWEST and not is_excluded[items[row, place]]:
-                keys[row, place] = _key(bits[row, place], items[row, place])
+                keys[row, place] = _key(values[row, place], items[row, place])
         mark_row(is_excluded, starts, columns, row, False)
 
 

@@ -26,18 +26,13 @@ class Feature(NamedTuple):
     source: str | None = None  # the one that it needs
 
 
-def _lengths(candidates: Candidates) -> Array:
-    likes = candidates.likes
-    return at_least(namespace(likes.values).astype(likes.lengths, likes.values.dtype), 1)[:, None]
-
-
 def _behind_best(candidates: Candidates) -> Array:
     return candidates.signals["blend"] - row_maxima(candidates.signals["blend"])
 
 
 def _history_popularity(candidates: Candidates) -> Array:
     likes = candidates.likes
-    return likes.row_sums(pick(candidates.log_counts, likes.columns))[:, None] / _lengths(candidates)
+    return (likes.row_sums(pick(candidates.log_counts, likes.columns)) / at_least(likes.lengths, 1))[:, None]
 
 
 def _log(values: Array) -> Array:
@@ -54,7 +49,7 @@ FEATURES = {
     "support": Feature(lambda candidates: _log(1 + candidates.signals["smooth_terms"]), "smooth"),
     "concentration": Feature(lambda candidates: squash(candidates.signals["smooth_squares"] ** 0.5), "smooth"),
     "popularity": Feature(lambda candidates: candidates.log_counts[candidates.items]),
-    "history_length": Feature(lambda candidates: _log(_lengths(candidates))),
+    "history_length": Feature(lambda candidates: _log(at_least(candidates.likes.lengths, 1))[:, None]),
     "history_popularity": Feature(_history_popularity),
 }
 

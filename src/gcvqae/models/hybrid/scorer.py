@@ -1,6 +1,7 @@
 """A blend of sources picks the candidates, and the ranker reorders them. With no ranker, the blend is the score."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from gcvqae.kernels.arrays import (
     sorted_order,
 )
 from gcvqae.kernels.rowwise import log_softmax
+from gcvqae.kernels.screening import ScreenedTable
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import top_k
+from gcvqae.kernels.top_k import top_k, top_k_items
 from gcvqae.models.hybrid.features import Candidates, feature_values, features_for
 from gcvqae.models.hybrid.options import Hybrid
 from gcvqae.models.hybrid.ranker import Ranker, standing_in
@@ -105,6 +107,9 @@ class HybridScorer(Scorer[Hybrid]):
         """The best items by the blend and the boosts, best first. It may overwrite `boosted_blend`."""
         if self.pools:
             items, signals = self._best_of_pool(evidence)
+        elif boosted_blend is None and self._can_screen(evidence.likes):
+            items = self._best_by_screening(evidence)
+            signals = self._blend_signals(evidence, items)
         else:
             merits = self._boosted_blend(evidence) if boosted_blend is None else boosted_blend
             items = self._best_of_all(merits, evidence.likes)
@@ -121,8 +126,10 @@ class HybridScorer(Scorer[Hybrid]):
         return log_softmax(scores) + self.boosts[candidates.items]
 
     def _boosted_blend(self, evidence: Evidence) -> Array:
-        total = self.boosts
-        for name, weight in self.blend.items():
+        return self._blended(evidence, self.blend, self.boosts)
+
+    def _blended(self, evidence: Evidence, weights: dict[str, float], total: Array) -> Array:
+        for name, weight in weights.items():
             scores = self.sources[name].scores(evidence)
             scores *= weight
             scores += total
@@ -147,6 +154,27 @@ class HybridScorer(Scorer[Hybrid]):
         places, _ = top_k(merits, self.options.candidates)
         items = np.where(places == NO_ITEM, NO_ITEM, pick_in_rows(pool, places))
         return items, {name: pick_in_rows(values, places) for name, values in signals.items()}
+
+    def _can_screen(self, likes: SparseRows) -> bool:
+        if self.device is not None or len(likes) > 1 or "network" not in self.blend or len(self.blend) == 1:
+            return False
+        return self.n_items - len(self.unliked) - len(likes.columns) >= self.options.candidates
+
+    def _best_by_screening(self, evidence: Evidence) -> np.ndarray:
+        """The items of `_best_of_all` for one history, sooner."""
+        table, fixed_part = self._screen
+        other_weights = {name: weight for name, weight in self.blend.items() if name != "network"}
+        offsets = self._blended(evidence, other_weights, fixed_part)
+        offsets.put(evidence.likes.columns, -math.inf)
+        items, merits = table.leaders(self.blend["network"] * evidence.query, offsets, self.options.candidates)
+        return top_k_items(items, merits, evidence.likes, self.options.candidates)[0]
+
+    @cached_property
+    def _screen(self) -> tuple[ScreenedTable, np.ndarray]:
+        """The network's table, and the part of each item's merit that no history changes."""
+        fixed_part = self.boosts + self.blend["network"] * self.network.prior
+        fixed_part[self.unliked] = -math.inf
+        return ScreenedTable(self.network.table), fixed_part
 
     def _best_of_all(self, merits: Array, likes: SparseRows) -> Array:
         """Where too few items are left, those that nobody likes fill the places, and then the seen ones."""

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcvqae.kernels.arrays import NO_ITEM, Array, namespace, pick_in_rows
+from gcvqae.kernels.arrays import NO_ITEM, Array, pick_in_rows
 from gcvqae.kernels.products import dense_product, largest_cells, term_moments
+from gcvqae.kernels.rowwise import signed_log
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import are_in_rows, top_k
 
@@ -22,8 +23,7 @@ class Evidence(NamedTuple):
 
 def squash(scores: Array) -> Array:
     """A linear model's scores span orders of magnitude. This puts them on the scale of a logit."""
-    xp = namespace(scores)
-    return xp.copysign(xp.log(1 + _SQUASH_SCALE * abs(scores)), scores)
+    return signed_log(scores, _SQUASH_SCALE)
 
 
 class Source:
