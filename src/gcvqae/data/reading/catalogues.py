@@ -12,7 +12,7 @@ from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
 from gcvqae.data.reading.names import plain, rank
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
-from gcvqae.data.reading.table import Table
+from gcvqae.data.reading.table import RawTable
 from gcvqae.errors import EmptyLogError, GcvqaeError
 
 
@@ -41,7 +41,7 @@ def catalogue_for_log(items: Ids, item_name: str, options: ReadOptions) -> tuple
     return catalogue, table.files
 
 
-def item_id_column(table: Table, options: ReadOptions) -> int:
+def item_id_column(table: RawTable, options: ReadOptions) -> int:
     """In a table about items, the column of their ids."""
     if options.item_column is not None:
         return find_column(table, options.item_column, "item_column")
@@ -57,7 +57,7 @@ def item_id_column(table: Table, options: ReadOptions) -> int:
     return named_column(table, "item", untitled) or 0
 
 
-def _title_column(table: Table, options: ReadOptions, free: list[int]) -> int:
+def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int:
     if options.title_column is not None:
         return find_column(table, options.title_column, "title_column")
     best_named = named_column(table, "title", free)
@@ -71,7 +71,7 @@ def _title_column(table: Table, options: ReadOptions, free: list[int]) -> int:
     raise GcvqaeError(f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME.")
 
 
-def _catalogue_in(table: Table, options: ReadOptions) -> Catalogue:
+def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     item = item_id_column(table, options)
     free = [place for place in range(len(table.names)) if place != item]
     title = _title_column(table, options, free)
@@ -90,7 +90,7 @@ def _catalogue_in(table: Table, options: ReadOptions) -> Catalogue:
     return Catalogue(ids, titles, {name: values for name, values in attributes.items() if values.null_count < len(ids)})
 
 
-def _attribute(column: pa.ChunkedArray, table: Table, name: str) -> pa.Array:
+def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:
     """Text is cleaned as labels are. Numbers, flags, dates and lists of a typed source keep their type."""
     is_text = column.type in (pa.string(), pa.large_string(), pa.string_view()) or table.separator is not None
     if not (is_text or pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType)):

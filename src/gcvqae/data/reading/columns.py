@@ -6,20 +6,20 @@ from collections.abc import Callable
 from gcvqae.data.reading.names import ROLES, plain, rank
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.shape import is_number
-from gcvqae.data.reading.table import Table, shown
+from gcvqae.data.reading.table import RawTable, shown
 from gcvqae.errors import GcvqaeError
 
 _DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
 _UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
 
 
-def describe(table: Table) -> str:
+def describe(table: RawTable) -> str:
     if table.has_header:
         return f"The columns are {shown(table.names, 30)}."
     return f"No header was found, and the first row is {shown(table.sample[0])}."
 
 
-def find_column(table: Table, wanted: str | int, option: str) -> int:
+def find_column(table: RawTable, wanted: str | int, option: str) -> int:
     """The position of the column that the user asked for."""
     wanted = str(wanted)
     for spelling in (str.strip, plain):
@@ -31,7 +31,7 @@ def find_column(table: Table, wanted: str | int, option: str) -> int:
     raise GcvqaeError(f"{flag(option)}: no single column is {wanted!r}. {describe(table)} Give a name or a position.")
 
 
-def named_column(table: Table, role: str, free: list[int]) -> int | None:
+def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
     """The free column whose name fits the role best."""
     ranks = {place: fit for place in free if (fit := rank(table.names[place], role)) is not None}
     best = [place for place, fit in ranks.items() if fit == min(ranks.values())]
@@ -41,7 +41,7 @@ def named_column(table: Table, role: str, free: list[int]) -> int | None:
     return best[0] if best else None
 
 
-def choose_columns(table: Table, options: ReadOptions) -> dict[str, int]:
+def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
     """The position of each role's column. The role "number" is a rating or weight that no name tells apart."""
     asked = {role: wanted for role in ROLES if (wanted := getattr(options, f"{role}_column")) is not None}
     if options.items is not None:
@@ -64,11 +64,11 @@ def choose_columns(table: Table, options: ReadOptions) -> dict[str, int]:
     return chosen
 
 
-def _free(table: Table, chosen: dict[str, int]) -> list[int]:
+def _free(table: RawTable, chosen: dict[str, int]) -> list[int]:
     return [place for place in range(len(table.names)) if place not in chosen.values()]
 
 
-def _choose_by_name(table: Table, chosen: dict[str, int], open_roles: list[str]) -> None:
+def _choose_by_name(table: RawTable, chosen: dict[str, int], open_roles: list[str]) -> None:
     is_ranking = {"score", "rank"} <= set(map(plain, table.names))  # its scores are not ratings
     for role in open_roles:
         free = [place for place in _free(table, chosen) if not (is_ranking and plain(table.names[place]) == "score")]
@@ -79,7 +79,7 @@ def _choose_by_name(table: Table, chosen: dict[str, int], open_roles: list[str])
         chosen[missing.pop()] = free[0]
 
 
-def _choose_by_position(table: Table, chosen: dict[str, int], open_roles: list[str]) -> None:
+def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: list[str]) -> None:
     """The user and the item come first, then perhaps a number. The time is told by its look."""
 
     def mostly(place: int, test: Callable[[str], object]) -> bool:

@@ -17,7 +17,7 @@ from gcvqae.data.reading.digits import integer_columns, packed
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import delimiter_for, ends_inside_quotes, split_rows, standard_text
 from gcvqae.data.reading.shape import Shape, find_shape
-from gcvqae.data.reading.table import Table, join_parts, shown
+from gcvqae.data.reading.table import RawTable, join_parts, shown
 from gcvqae.errors import GcvqaeError
 
 BLOCK_SIZE = 1 << 20
@@ -28,7 +28,7 @@ _MAX_THREADS = 8  # one thread feeds them, and keeps no more than these busy
 OpenText = Callable[[], AbstractContextManager[TextIO]]
 
 
-def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool = False) -> Table:
+def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool = False) -> RawTable:
     with open_text() as text:
         lines = islice(text, _HEAD_LINES)
         head = "".join(line if len(line) < _HEAD_LINE_SIZE else line[:_HEAD_LINE_SIZE] + "\n" for line in lines)
@@ -45,7 +45,7 @@ def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool =
             return join_parts(within_memory(parts), len(places))
 
     has_header = shape.header is not None
-    return Table(
+    return RawTable(
         names,
         load,
         has_header=has_header and not shape.is_lists,

@@ -16,7 +16,7 @@ from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.rows import Rows, Threshold
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
-from gcvqae.data.reading.table import Table
+from gcvqae.data.reading.table import RawTable
 from gcvqae.errors import GcvqaeError
 
 _MATRIX_COLUMNS = ["row", "column", "value"]
@@ -62,7 +62,7 @@ def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshol
         raise GcvqaeError("A matrix must be users x items, with real values and under 2**31 rows and columns.")
     cells = matrix.tocoo()
     columns = [pa.chunked_array([values]) for values in (cells.row, cells.col, cells.data)]
-    table = Table(_MATRIX_COLUMNS, lambda places: [columns[place] for place in places])
+    table = RawTable(_MATRIX_COLUMNS, lambda places: [columns[place] for place in places])
     is_rating = any(value is not None for value in (options.min_rating, options.rating_column, default_min_rating))
     roles = {"user_column": 1, "item_column": 2, "rating_column" if is_rating else "weight_column": 3}
     log = read_table(table, options.model_copy(update=roles), default_min_rating)
@@ -77,7 +77,10 @@ def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshol
 
 
 def read_table(
-    table: Table, options: ReadOptions, default_min_rating: Threshold = "middle", n_asked_conditions: int | None = None
+    table: RawTable,
+    options: ReadOptions,
+    default_min_rating: Threshold = "middle",
+    n_asked_conditions: int | None = None,
 ) -> Log:
     """The conditions after the first `n_asked_conditions` are recalled ones, which need not match any row."""
     rows = Rows(table, options)

@@ -1,4 +1,4 @@
-"""Parquet, workbooks, SQLite and JSON Lines, each opened as a `Table`."""
+"""Parquet, workbooks, SQLite and JSON Lines, each opened as a `RawTable`."""
 
 import io
 import re
@@ -16,14 +16,14 @@ from gcvqae.data.reading.bounds import within_memory
 from gcvqae.data.reading.delimited import BLOCK_SIZE, OpenText, open_delimited
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.shape import names_ids
-from gcvqae.data.reading.table import Table, column_of, join_parts, shown
+from gcvqae.data.reading.table import RawTable, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.support.memory import require_memory
 
 _NOT_A_RECORD = r"^\s*($|#|//|```)"
 
 
-def open_parquet(content: Path | bytes) -> Table:
+def open_parquet(content: Path | bytes) -> RawTable:
     from pyarrow.parquet import ParquetFile
 
     source = content if isinstance(content, Path) else pa.py_buffer(content)
@@ -42,10 +42,10 @@ def open_parquet(content: Path | bytes) -> Table:
             table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
         return [table.column(table.column_names.index(names[place])) for place in places]
 
-    return Table(names, load, rough_rows=n_rows)
+    return RawTable(names, load, rough_rows=n_rows)
 
 
-def _choose_table(tables: dict[str, Table], options: ReadOptions, kind: str) -> Table:
+def _choose_table(tables: dict[str, RawTable], options: ReadOptions, kind: str) -> RawTable:
     """The one asked for, the only one, or the only one with user and item columns."""
     if not tables:
         raise GcvqaeError(f"The file has no {kind} with data.")
@@ -58,7 +58,7 @@ def _choose_table(tables: dict[str, Table], options: ReadOptions, kind: str) -> 
     return tables[fitting[0]]
 
 
-def open_workbook(content: Path | bytes, options: ReadOptions, one_column: bool) -> Table:
+def open_workbook(content: Path | bytes, options: ReadOptions, one_column: bool) -> RawTable:
     fastexcel = require("fastexcel", "excel")
     packed = content.read_bytes() if isinstance(content, Path) else content
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(packed)) as archive:  # an old .xls is no zip file
@@ -73,7 +73,7 @@ def open_workbook(content: Path | bytes, options: ReadOptions, one_column: bool)
     return _choose_table(tables, options, "sheet")
 
 
-def _open_sheet(cells: pa.RecordBatch, options: ReadOptions, one_column: bool) -> Table:
+def _open_sheet(cells: pa.RecordBatch, options: ReadOptions, one_column: bool) -> RawTable:
     """A sheet is read as the CSV that it would be saved as, since it has the same titles, totals and blanks."""
     saved = io.BytesIO()
     pyarrow.csv.write_csv(cells, saved, pyarrow.csv.WriteOptions(include_header=False))
@@ -81,7 +81,7 @@ def _open_sheet(cells: pa.RecordBatch, options: ReadOptions, one_column: bool) -
     return open_delimited(lambda: io.StringIO(saved.getvalue().decode(), newline=""), as_csv, one_column)
 
 
-def open_sqlite(content: Path | bytes, options: ReadOptions) -> Table:
+def open_sqlite(content: Path | bytes, options: ReadOptions) -> RawTable:
     if not isinstance(content, Path):
         raise GcvqaeError("A SQLite database cannot be read from a pipe. Give its path.")
 
@@ -101,7 +101,7 @@ def open_sqlite(content: Path | bytes, options: ReadOptions) -> Table:
         for (table,) in database.execute(listing).fetchall():
             with suppress(sqlite3.OperationalError):  # a stale view need not stop the rest from being read
                 names = [name for (name,) in database.execute("SELECT name FROM pragma_table_xinfo(?)", [table])]
-                tables[table] = Table(names, partial(load, table, names))
+                tables[table] = RawTable(names, partial(load, table, names))
     return _choose_table(tables, options, "table")
 
 
@@ -116,7 +116,7 @@ def looks_like_json(head: str) -> bool:
     return re.match(r'\s*\{\s*("|$)', first) is not None
 
 
-def open_json_lines(open_text: OpenText) -> Table:
+def open_json_lines(open_text: OpenText) -> RawTable:
     """Values are read as text, so that long numbers keep their digits and a key may change type between lines."""
     import duckdb
 
@@ -142,4 +142,4 @@ def open_json_lines(open_text: OpenText) -> Table:
         pointers = ["/" + names[place].replace("~", "~0").replace("/", "~1") for place in places]
         return query(", ".join(["json_extract_string(line, ?)"] * len(places)), pointers).columns
 
-    return Table(names, load)
+    return RawTable(names, load)

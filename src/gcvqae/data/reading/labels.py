@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gcvqae.data.ids import Ids
 from gcvqae.data.reading.factorize import factorize
-from gcvqae.data.reading.table import Table
+from gcvqae.data.reading.table import RawTable
 from gcvqae.data.spreadsheet import unguard_formulas
 from gcvqae.errors import GcvqaeError
 
@@ -41,7 +41,7 @@ def encode(column: pa.ChunkedArray) -> Labels:
     return Labels(*factorize(column))
 
 
-def read_labels(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
+def read_labels(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
     """Integers or text. Delimited text loses its padding and its formula guard; other text stays as given."""
     if pa.types.is_nested(column.type):
         raise GcvqaeError(f"The column {name!r} holds lists or records. Give one value in each row.")
@@ -72,7 +72,7 @@ def _whole_numbers(floats: pa.Array, name: str) -> pa.Array:
     return floats.cast(pa.int64())
 
 
-def read_ids(column: pa.ChunkedArray, table: Table, name: str) -> Labels:
+def read_ids(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
     labels = read_labels(column, table, name)
     ids = labels.values
     if pa.types.is_integer(ids.type):

@@ -3,7 +3,7 @@
 from gcvqae.data.account import Reading
 from gcvqae.data.reading.names import plain
 from gcvqae.data.reading.options import ReadOptions
-from gcvqae.data.reading.table import Table
+from gcvqae.data.reading.table import RawTable
 
 _ID_ROLES = ("user", "item")
 
@@ -14,7 +14,7 @@ def expecting_ids(options: ReadOptions, earlier: Reading) -> ReadOptions:
     return options.model_copy(update={key: name for key, name in names.items() if getattr(options, key) is None})
 
 
-def recalled(options: ReadOptions, earlier: Reading, table: Table) -> ReadOptions:
+def recalled(options: ReadOptions, earlier: Reading, table: RawTable) -> ReadOptions:
     """What `options` leave open is set as it was before, wherever the table has those columns."""
     present = set(map(plain, table.names))
     if not table.has_header and not all(plain(earlier.columns.get(role, "")) in present for role in _ID_ROLES):

@@ -20,7 +20,7 @@ from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.numbers import read_numbers
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.pairs import core, count_distinct
-from gcvqae.data.reading.table import Table, shown
+from gcvqae.data.reading.table import RawTable, shown
 from gcvqae.data.reading.times import read_times
 from gcvqae.errors import EmptyLogError, GcvqaeError
 
@@ -31,7 +31,7 @@ _MOST_KINDS = 1000  # a column with more values holds something else
 class Rows:
     """A table's columns by role, the rows still kept, and why each of the others was dropped."""
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    def __init__(self, table: RawTable, options: ReadOptions) -> None:
         self.table, self.options = table, options
         roles = choose_columns(table, options)
         self.filters = [(find_column(table, condition.column, "where"), condition) for condition in options.conditions]

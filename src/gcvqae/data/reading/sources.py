@@ -1,4 +1,4 @@
-"""Open any source as a `Table`. A file's kind is told by its first bytes, so pipes and odd extensions work."""
+"""Open any source as a `RawTable`. A file's kind is told by its first bytes, so pipes and odd extensions work."""
 
 import codecs
 import csv
@@ -20,7 +20,7 @@ import pyarrow as pa
 from gcvqae.data.reading import bounds, formats
 from gcvqae.data.reading.delimited import open_delimited
 from gcvqae.data.reading.options import ReadOptions
-from gcvqae.data.reading.table import Table, column_of, join_parts, shown
+from gcvqae.data.reading.table import RawTable, column_of, join_parts, shown
 from gcvqae.errors import GcvqaeError
 from gcvqae.support.access import note_reading
 
@@ -40,7 +40,7 @@ def unreadable_values_explained() -> Iterator[None]:
         raise GcvqaeError(f"A column holds values that cannot be read: {str(error)[:200]}") from error
 
 
-def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> Table:
+def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> RawTable:
     paths = source if isinstance(source, list | tuple) else [source]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         return _open_frame(source)
@@ -50,12 +50,12 @@ def open_table(source: Any, options: ReadOptions, one_column: bool = False) -> T
     return _stack(tables)
 
 
-def _open_frame(frame: Any) -> Table:
+def _open_frame(frame: Any) -> RawTable:
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         # pandas, a column at a time: one that Arrow cannot hold is then no obstacle.
         if any(name is not None and name not in frame.columns for name in frame.index.names):
             frame = frame.reset_index(allow_duplicates=True)
-        return Table(list(map(str, frame.columns)), lambda places: [column_of(frame.iloc[:, p]) for p in places])
+        return RawTable(list(map(str, frame.columns)), lambda places: [column_of(frame.iloc[:, p]) for p in places])
     if isinstance(frame, dict) and all(hasattr(values, "__len__") for values in frame.values()):
         if len(set(map(len, frame.values()))) > 1:
             raise GcvqaeError("The columns differ in length.")
@@ -69,7 +69,7 @@ def _open_frame(frame: Any) -> Table:
             f"Cannot read this {type(frame).__name__}. Give a path, a pandas, polars or Arrow table, "
             "a dict of columns, or a SciPy sparse matrix."
         ) from None
-    return Table(table.column_names, lambda places: [table.column(place) for place in places])
+    return RawTable(table.column_names, lambda places: [table.column(place) for place in places])
 
 
 def _expand(name: str) -> list[Path]:
@@ -102,7 +102,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise GcvqaeError(f"Cannot read {path}: {str(getattr(error, 'strerror', None) or error)[:200]}") from error
 
 
-def _open_file(path: Path, options: ReadOptions, one_column: bool) -> Table:
+def _open_file(path: Path, options: ReadOptions, one_column: bool) -> RawTable:
     file = Path("/dev/stdin").resolve() if str(path) == "-" else path  # with `< log.csv`, that is the log
     files = (note_reading(file),) if str(path) != "-" or os.path.isfile(file) else ()  # noqa: PTH113 (never raises)
     with _explained(path):
@@ -115,7 +115,7 @@ def _open_file(path: Path, options: ReadOptions, one_column: bool) -> Table:
     return replace(table, load=load, files=files)
 
 
-def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> Table:
+def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> RawTable:
     content = _content(path)
     with _open_bytes(content) as stream:
         start = stream.read(16)
@@ -163,13 +163,13 @@ def _open_text(content: Path | bytes, encoding: str | None) -> Iterator[TextIO]:
         yield io.TextIOWrapper(stream, marks.get(stream.peek(2)[:2], encoding or "utf-8"), newline="")
 
 
-def _stack(tables: list[Table]) -> Table:
+def _stack(tables: list[RawTable]) -> RawTable:
     """Several files as one table, with columns matched by name."""
     first = tables[0]
     if len(tables) == 1:
         return first
 
-    def load_part(table: Table, places: list[int]) -> list[pa.ChunkedArray]:
+    def load_part(table: RawTable, places: list[int]) -> list[pa.ChunkedArray]:
         wanted = [first.names[place] for place in places]
         missing = [name for name in wanted if name not in table.names]
         if missing:

@@ -13,7 +13,7 @@ from gcvqae.errors import GcvqaeError
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     names: list[str]
     load: Callable[[list[int]], list[pa.ChunkedArray]]  # the columns at these positions
     has_header: bool = True
