@@ -45,7 +45,7 @@ def test_every_row_is_accounted_for(write, pairs):
     assert Account().lines() == []
 
 
-def test_codes_do_not_depend_on_row_order(write):
+def test_indices_do_not_depend_on_row_order(write):
     header, *rows = SHOP.splitlines()
     forward, backward = read(write(SHOP)), read(write("\n".join([header, *rows[::-1]])))
     assert forward.items.values == backward.items.values
@@ -184,14 +184,14 @@ def test_day_and_month_are_not_guessed():
         read(with_column("date", ["13/01/1970", "01/13/1970"]))
 
 
-def test_the_table_of_common_ids_gives_exact_codes(monkeypatch):
+def test_the_table_of_common_ids_gives_exact_indices(monkeypatch):
     monkeypatch.setattr(factorize, "PIECE_ROWS", 500)
     monkeypatch.setattr(factorize, "MANY_IDS", 1)
     ids = np.array(["", "a", "a\0", "é"] + [f"{n:0{n % 20}}" for n in range(2000)] + ["0" * 99], object)
     picks = (np.random.default_rng(0).random(20_000) ** 9 * (len(ids) - 1)).astype(int)
     picks[600] = -1
-    values, codes = factorize.factorize(pa.chunked_array([pa.array(ids[picks], pa.string())]))
-    assert values.take(codes).to_pylist() == ids[picks].tolist()
+    values, indices = factorize.factorize(pa.chunked_array([pa.array(ids[picks], pa.string())]))
+    assert values.take(indices).to_pylist() == ids[picks].tolist()
     assert len(values) == len(set(ids[picks]))
 
 

@@ -96,16 +96,16 @@ def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:
     if not (is_text or pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType)):
         return column.combine_chunks()
     labels = read_labels(column, table, name)
-    return labels.text().take(labels.codes)
+    return labels.text().take(labels.indices)
 
 
 def commonest_titles(titles: Labels, keep: np.ndarray, item_indices: np.ndarray, n_items: int) -> pa.Array:
     """Each item's commonest title among the kept rows, which `item_indices` describes. Row order breaks no tie."""
     titled = ~titles.blank_rows()
-    texts, codes = index_ids(titles, keep & titled, as_text=True)
-    pairs, counts = np.unique(item_indices[titled[keep]].astype(np.int64) * len(texts) + codes, return_counts=True)
-    items, codes = np.divmod(pairs[np.argsort(-counts, kind="stable")], max(len(texts), 1))
+    texts, indices = index_ids(titles, keep & titled, as_text=True)
+    pairs, counts = np.unique(item_indices[titled[keep]].astype(np.int64) * len(texts) + indices, return_counts=True)
+    items, indices = np.divmod(pairs[np.argsort(-counts, kind="stable")], max(len(texts), 1))
     items, first = np.unique(items, return_index=True)
     best = np.full(n_items, -1)
-    best[items] = codes[first]
+    best[items] = indices[first]
     return texts.values.take(pa.array(best, mask=best < 0))

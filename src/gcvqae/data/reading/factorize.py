@@ -1,4 +1,4 @@
-"""A column's distinct values and each row's code. Long logs spend much of their reading time here."""
+"""A column's distinct values and each row's index. Long logs spend much of their reading time here."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,11 +44,11 @@ def _by_hashing(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
 
 
-def _codes_for(pieces: list[pa.Array]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Room for every row's code, and each piece's part of it."""
+def _room_for_indices(pieces: list[pa.Array]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Room for every row's index, and each piece's part of it."""
     ends = np.cumsum([len(piece) for piece in pieces])
-    codes = np.empty(ends[-1], np.int32)
-    return codes, np.split(codes, ends[:-1])
+    indices = np.empty(ends[-1], np.int32)
+    return indices, np.split(indices, ends[:-1])
 
 
 def _by_position(pieces: list[pa.Array], high: int) -> tuple[pa.Array, np.ndarray]:
@@ -56,17 +56,17 @@ def _by_position(pieces: list[pa.Array], high: int) -> tuple[pa.Array, np.ndarra
     present = np.zeros(high + 1, bool)
     for piece in pieces:
         present[piece.to_numpy().astype(np.intp)] = True
-    code_of = np.cumsum(present, dtype=np.int32) - 1
-    codes, parts = _codes_for(pieces)
+    index_of = np.cumsum(present, dtype=np.int32) - 1
+    indices, parts = _room_for_indices(pieces)
     for piece, part in zip(pieces, parts, strict=True):
-        code_of.take(piece.to_numpy().astype(np.intp), out=part, mode="clip")
-    return pa.array(np.flatnonzero(present), pieces[0].type), codes
+        index_of.take(piece.to_numpy().astype(np.intp), out=part, mode="clip")
+    return pa.array(np.flatnonzero(present), pieces[0].type), indices
 
 
 class _CommonIds:
     """A hash table that is probed a whole array at a time, so that its cache misses overlap.
 
-    A slot holds one id, and every hit is compared in full: a collision can cause a miss, never a wrong code.
+    A slot holds one id, and every hit is compared in full: a collision can cause a miss, never a wrong index.
     """
 
     def __init__(self, ids: pa.Array) -> None:
@@ -80,11 +80,11 @@ class _CommonIds:
     def find(self, text: pa.Array) -> np.ndarray:
         """Each value's position in `ids`, or -1."""
         words = self._words(text)
-        codes = self.table.take(self._slots(words))
-        places = codes.astype(np.intp)
+        indices = self.table.take(self._slots(words))
+        places = indices.astype(np.intp)
         for word, stored in zip(words, self.words, strict=True):
-            codes[word != stored.take(places)] = -1
-        return codes
+            indices[word != stored.take(places)] = -1
+        return indices
 
     def _words(self, text: pa.Array) -> list[np.ndarray]:
         """Every value's first eight bytes, then every value's next eight, and so on past the longest id's end."""
@@ -107,7 +107,7 @@ class _CommonIds:
 
 
 def _by_common_ids(pieces: list[pa.Array], common: _CommonIds) -> tuple[pa.Array, np.ndarray]:
-    codes, parts = _codes_for(pieces)
+    indices, parts = _room_for_indices(pieces)
 
     def find(piece: pa.Array, part: np.ndarray) -> pa.Array:
         part[:] = common.find(piece)
@@ -115,6 +115,6 @@ def _by_common_ids(pieces: list[pa.Array], common: _CommonIds) -> tuple[pa.Array
 
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
         missed = list(pool.map(find, pieces, parts))
-    values, late_codes = _by_hashing(pa.chunked_array([common.ids, *missed]))
-    codes[codes < 0] = late_codes[len(common.ids) :]
-    return values, codes
+    values, late_indices = _by_hashing(pa.chunked_array([common.ids, *missed]))
+    indices[indices < 0] = late_indices[len(common.ids) :]
+    return values, indices

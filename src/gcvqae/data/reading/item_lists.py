@@ -33,4 +33,4 @@ def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) 
     place = item_id_column(table, checked)
     labels = read_ids(table.load([place])[0], table, table.names[place])
     values = labels.text() if table.separator else labels.values
-    return values.take(labels.codes).drop_null().unique().to_pylist()
+    return values.take(labels.indices).drop_null().unique().to_pylist()

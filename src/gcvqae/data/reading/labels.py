@@ -19,16 +19,16 @@ _INTEGER = r"^(0|-?[1-9]\d*)(\.0+)?$"
 
 @dataclass(frozen=True)
 class Labels:
-    """Row r holds `values[codes[r]]`. Values may repeat, and null is a blank."""
+    """Row r holds `values[indices[r]]`. Values may repeat, and null is a blank."""
 
     values: pa.Array
-    codes: np.ndarray
+    indices: np.ndarray
 
     def rows(self, marked: pa.Array) -> np.ndarray:
         """Which rows hold one of the marked values."""
         if not pc.any(marked).as_py():
-            return np.zeros(len(self.codes), bool)
-        return marked.fill_null(False).to_numpy(zero_copy_only=False)[self.codes]
+            return np.zeros(len(self.indices), bool)
+        return marked.fill_null(False).to_numpy(zero_copy_only=False)[self.indices]
 
     def blank_rows(self) -> np.ndarray:
         return self.rows(self.values.is_null())
@@ -58,7 +58,7 @@ def read_labels(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
         trimmed = pc.utf8_trim(values, _PADDING)
         is_blank = pc.is_in(trimmed, pa.array(["", "```"]))  # the second closes a table pasted from Markdown
         values = pc.if_else(is_blank, None, unguard_formulas(trimmed) if table.separator else values)
-    return Labels(values, labels.codes)
+    return Labels(values, labels.indices)
 
 
 def _whole_numbers(floats: pa.Array, name: str) -> pa.Array:
@@ -85,18 +85,18 @@ def read_ids(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
         is_nan = pc.and_(pc.equal(pc.utf8_lower(ids), "nan"), were_floats)
         if pc.all(pc.or_(is_integer, pc.or_(is_total, is_nan))).as_py():
             ids = pc.if_else(is_integer, pc.replace_substring_regex(ids, r"\.0+$", ""), None)
-    return Labels(ids, labels.codes)
+    return Labels(ids, labels.indices)
 
 
 def index_ids(labels: Labels, keep: np.ndarray | None, as_text: bool) -> tuple[Ids, np.ndarray]:
-    """The ids of the kept rows, and each kept row's code."""
-    values, codes = labels.values, labels.codes
+    """The ids of the kept rows, and each kept row's index."""
+    values, indices = labels.values, labels.indices
     present = np.full(len(values), keep is None)
     if keep is not None:
-        codes = codes[keep]
-        present[codes] = True
+        indices = indices[keep]
+        present[indices] = True
     distinct = values.filter(present).dictionary_encode()
     ids, order = Ids.in_order(distinct.dictionary.cast(pa.large_string()) if as_text else distinct.dictionary)
-    code_of = np.zeros(len(values), np.int32)
-    code_of[present] = order[distinct.indices.to_numpy()]
-    return ids, codes if np.array_equal(code_of, np.arange(len(values))) else code_of[codes]
+    index_of = np.zeros(len(values), np.int32)
+    index_of[present] = order[distinct.indices.to_numpy()]
+    return ids, indices if np.array_equal(index_of, np.arange(len(values))) else index_of[indices]

@@ -40,7 +40,7 @@ def read_numbers(
     if not (is_text and (either_mark or decimal == "comma")) and (floats := plain_floats(column)) is not None:
         return _narrowed(floats)
     labels = encode(column)
-    wanted = np.unique(labels.codes[rows])
+    wanted = np.unique(labels.indices[rows])
     written = labels.text().take(wanted).fill_null("").to_pylist()
     texts = [_tidy(text) for text in written]
     readings = {mark: [_number(text, mark) for text in texts] for mark in ([decimal] if decimal else _SPELLINGS)}
@@ -48,7 +48,7 @@ def read_numbers(
     if None in best:
         bad = best.index(None)
         raise GcvqaeError(
-            f"Row {np.argmax(labels.codes == wanted[bad]) + 1:,} has {written[bad][:40]!r} in the column {name!r}, "
+            f"Row {np.argmax(labels.indices == wanted[bad]) + 1:,} has {written[bad][:40]!r} in the column {name!r}, "
             f"which is not a number. Correct it, or add {option} none."
         )
     if either_mark and all(None not in numbers for numbers in readings.values()):
@@ -60,7 +60,7 @@ def read_numbers(
                 )
     values = np.full(len(labels.values), np.nan)
     values[wanted] = best
-    return _narrowed(values)[labels.codes]
+    return _narrowed(values)[labels.indices]
 
 
 def _narrowed(floats: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ class Rows:
             if is_dislike.any():
                 self.events["likes"] = ~is_dislike
         named = self.keep & ~self.is_undoing & ~labels.blank_rows()
-        kinds, indices = index_ids(Labels(names, labels.codes), named, as_text=True)
+        kinds, indices = index_ids(Labels(names, labels.indices), named, as_text=True)
         if 0 < len(kinds) <= _MOST_KINDS:
             self.kind_names = tuple(kinds.values.to_pylist())
             self.events["kinds"] = np.full(len(named), NO_KIND, np.int16)

@@ -51,7 +51,7 @@ def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarra
     is_grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({_GROUP_MARK}\d{{3}}){{2,}}$")
     digits = pc.if_else(is_grouped, pc.replace_substring_regex(text, _GROUP_MARK, ""), text)
     numbers = plain_floats(pc.replace_substring(digits, ",", "."))
-    return (_from_text(text, name, order) if numbers is None else _from_numbers(numbers))[labels.codes]
+    return (_from_text(text, name, order) if numbers is None else _from_numbers(numbers))[labels.indices]
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
