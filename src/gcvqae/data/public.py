@@ -80,8 +80,10 @@ def load_public(name: str, folder: str | Path | None = None, *, cache: str | Pat
         raise GcvqaeError(f"There is no public data set {name!r}. The sets are {', '.join(PUBLIC_SETS)}.")
     public = PUBLIC_SETS[name]
     files = _download(name, cache) if folder is None else _find_log(name, Path(folder))
-    if public.items_file and (items := files[0].with_name(public.items_file)).is_file() and "items" not in options:
-        options = {"items": items, "items_encoding": public.items_encoding, **options}
+    if public.items_file and "items" not in options:
+        items = files[0].with_name(public.items_file)
+        if items.is_file():
+            options = {"items": items, "items_encoding": public.items_encoding, **options}
     return read(files, **{"layout": public.layout, **options})
 
 
@@ -105,7 +107,7 @@ def _download(name: str, cache: str | Path | None) -> list[Path]:
             unzip = pooch.Unzip(extract_dir=".") if archive.suffix == ".zip" else None
             pooch.retrieve(address, checksum, fname=archive.name, path=folder, processor=unzip)
         files = _find_log(name, folder)
-        if public.log_sha256 not in (None, hashlib.sha256(files[0].read_bytes()).hexdigest()):
+        if public.log_sha256 and hashlib.sha256(files[0].read_bytes()).hexdigest() != public.log_sha256:
             raise ValueError(f"{files[0].name} does not match its published checksum")
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         if public.log_sha256:  # pooch would go on trusting an archive that it has no checksum for

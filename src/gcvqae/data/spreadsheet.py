@@ -5,7 +5,8 @@ import pyarrow.compute as pc
 
 # After a sign or @, only a call, a reference or arithmetic counts: ids like @ana and -3Aoo must reach other programs
 # as they are. Text that already starts with apostrophes gets one more, which is what makes the guard reversible.
-_EQUALS, _SIGN = r"[=\x{ff1d}]", r"[+\-@\x{ff0b}\x{ff0d}\x{ff20}]"  # East Asian spreadsheets take the wide forms too
+_EQUALS = r"[=\x{ff1d}]"  # East Asian spreadsheets take the wide forms too
+_SIGN = r"[+\-@\x{ff0b}\x{ff0d}\x{ff20}]"
 _OPERATOR = r'[(|!+*/=&^\[$:<>"{]'
 _CELL = r"(\w+\.)?[a-z]{1,3}\d{1,7}|r\d+c\d*|rc\d+"  # A1, LibreOffice's Sheet1.A1, and R1C1
 _OPERAND = rf"({_CELL}|true|false|(\d+\.?\d*|\.\d+)(e-?\d+)?)[%#]*"

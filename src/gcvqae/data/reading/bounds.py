@@ -24,7 +24,8 @@ def require_room_for(rows: int) -> None:
 
 def within_memory(parts: Iterable[Columns]) -> Iterator[Columns]:
     """Runs of rows as Arrow columns, until there are more than the memory that was free at the start can work on."""
-    free, rows, size = memory.free_bytes(), 0, 0
+    free = memory.free_bytes()
+    rows = size = 0
     for columns in parts:
         rows += len(columns[0]) if columns else 0
         size += sum(column.nbytes for column in columns)
@@ -36,7 +37,8 @@ def within_memory(parts: Iterable[Columns]) -> Iterator[Columns]:
 
 
 def read_pipe(pipe: IO[bytes]) -> bytes:
-    free, held = memory.free_bytes(), io.BytesIO()
+    free = memory.free_bytes()
+    held = io.BytesIO()
     for block in iter(lambda: pipe.read(1 << 20), b""):
         held.write(block)
         if 2 * held.tell() > free:
@@ -46,17 +48,20 @@ def read_pipe(pipe: IO[bytes]) -> bytes:
 
 def rough_gzip_lines(stream: IO[bytes], size: int) -> int:
     """By how far its start unpacks, since the size in a gzip file's trailer wraps round at 4 GB."""
-    start, unpacker = stream.read(1 << 17), zlib.decompressobj(wbits=31)
+    start = stream.read(1 << 17)
+    unpacker = zlib.decompressobj(wbits=31)
     text = unpacker.decompress(start, 1 << 21)
     used = len(start) - len(unpacker.unconsumed_tail) - len(unpacker.unused_data)
-    return text.count(b"\n") * (1 if unpacker.eof else size // max(used, 1))
+    scale = 1 if unpacker.eof else size // max(used, 1)
+    return text.count(b"\n") * scale
 
 
 class Unpacked(io.RawIOBase):
     """A gzip stream that refuses an endless line, since a line is held whole."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self.file, self.line_length = gzip.GzipFile(fileobj=stream), 0
+        self.file = gzip.GzipFile(fileobj=stream)
+        self.line_length = 0
 
     def readable(self) -> bool:
         return True
@@ -64,7 +69,10 @@ class Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         block = self.file.read(min(len(buffer), LONGEST_LINE))
         last_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
-        self.line_length = self.line_length + len(block) if last_end < 0 else len(block) - last_end
+        if last_end < 0:
+            self.line_length += len(block)
+        else:
+            self.line_length = len(block) - last_end
         if self.line_length > LONGEST_LINE:
             raise GcvqaeError(f"The file unpacks to a line of over {LONGEST_LINE >> 20} MB, which is no row of a log.")
         buffer[: len(block)] = block

@@ -79,7 +79,8 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     labels = read_ids(columns[item], table, table.names[item])
     keep = ~labels.blank_rows()
     ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
-    titles = commonest_titles(read_labels(columns[title], table, table.names[title]), keep, indices, len(ids))
+    title_labels = read_labels(columns[title], table, table.names[title])
+    titles = commonest_titles(title_labels, keep, indices, len(ids))
     last_rows = np.zeros(len(ids), np.int64)
     np.maximum.at(last_rows, indices, np.flatnonzero(keep))
     attributes = {
@@ -87,7 +88,8 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
         for place in free
         if place != title
     }
-    return Catalogue(ids, titles, {name: values for name, values in attributes.items() if values.null_count < len(ids)})
+    filled = {name: values for name, values in attributes.items() if values.null_count < len(ids)}
+    return Catalogue(ids, titles, filled)
 
 
 def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:
@@ -102,10 +104,14 @@ def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:
 def commonest_titles(titles: Labels, keep: np.ndarray, item_indices: np.ndarray, n_items: int) -> pa.Array:
     """Each item's commonest title among the kept rows, which `item_indices` describes. Row order breaks no tie."""
     titled = ~titles.blank_rows()
-    texts, indices = index_ids(titles, keep & titled, as_text=True)
-    pairs, counts = np.unique(item_indices[titled[keep]].astype(np.int64) * len(texts) + indices, return_counts=True)
-    items, indices = np.divmod(pairs[np.argsort(-counts, kind="stable")], max(len(texts), 1))
+    texts, title_indices = index_ids(titles, keep & titled, as_text=True)
+    # Each (item, title) pair is counted as one number.
+    pairs, counts = np.unique(
+        item_indices[titled[keep]].astype(np.int64) * len(texts) + title_indices, return_counts=True
+    )
+    commonest_first = pairs[np.argsort(-counts, kind="stable")]
+    items, title_indices = np.divmod(commonest_first, max(len(texts), 1))
     items, first = np.unique(items, return_index=True)
     best = np.full(n_items, -1)
-    best[items] = indices[first]
+    best[items] = title_indices[first]
     return texts.values.take(pa.array(best, mask=best < 0))

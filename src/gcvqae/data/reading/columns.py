@@ -33,8 +33,9 @@ def find_column(table: RawTable, wanted: str | int, option: str) -> int:
 
 def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
     """The free column whose name fits the role best."""
-    ranks = {place: fit for place in free if (fit := rank(table.names[place], role)) is not None}
-    best = [place for place, fit in ranks.items() if fit == min(ranks.values())]
+    all_fits = {place: rank(table.names[place], role) for place in free}
+    fits = {place: fit for place, fit in all_fits.items() if fit is not None}
+    best = [place for place, fit in fits.items() if fit == min(fits.values())]
     if len(best) > 1 and role not in ("title", "event"):
         candidates = shown(table.names[place] for place in best)
         raise GcvqaeError(f"The {role} could be in any of {candidates}. Choose with --{role}-column NAME.")
@@ -43,7 +44,8 @@ def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
 
 def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
     """The position of each role's column. The role "number" is a rating or weight that no name tells apart."""
-    asked = {role: wanted for role in ROLES if (wanted := getattr(options, f"{role}_column")) is not None}
+    given = {role: getattr(options, f"{role}_column") for role in ROLES}
+    asked = {role: wanted for role, wanted in given.items() if wanted is not None}
     if options.items is not None:
         asked["title"] = "none"
     chosen = {
@@ -52,8 +54,12 @@ def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
         if str(wanted).lower() != "none"
     }
     open_roles = [role for role in ROLES if role not in asked]
-    (_choose_by_name if table.has_header else _choose_by_position)(table, chosen, open_roles)
-    if missing := [role for role in ("user", "item") if role not in chosen]:
+    if table.has_header:
+        _choose_by_name(table, chosen, open_roles)
+    else:
+        _choose_by_position(table, chosen, open_roles)
+    missing = [role for role in ("user", "item") if role not in chosen]
+    if missing:
         fix = " ".join(f"--{role}-column NAME" for role in missing)
         no_header = ", or --no-header if that row is data" if table.has_header and table.separator else ""
         raise GcvqaeError(
@@ -72,9 +78,11 @@ def _choose_by_name(table: RawTable, chosen: dict[str, int], open_roles: list[st
     is_ranking = {"score", "rank"} <= set(map(plain, table.names))  # its scores are not ratings
     for role in open_roles:
         free = [place for place in _free(table, chosen) if not (is_ranking and plain(table.names[place]) == "score")]
-        if (place := named_column(table, role, free)) is not None:
+        place = named_column(table, role, free)
+        if place is not None:
             chosen[role] = place
-    missing, free = {"user", "item"} - set(chosen), _free(table, chosen)
+    missing = {"user", "item"} - set(chosen)
+    free = _free(table, chosen)
     if len(table.names) == 2 and len(missing) == len(free) == 1:
         chosen[missing.pop()] = free[0]
 
@@ -87,8 +95,10 @@ def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: lis
         return sum(bool(test(cell)) for cell in cells) > 0.8 * len(cells)
 
     for role in ("user", "item"):
-        if role in open_roles and (free := [p for p in _free(table, chosen) if not mostly(p, _DATE.fullmatch)]):
-            chosen[role] = free[0]
+        if role in open_roles:
+            undated = [place for place in _free(table, chosen) if not mostly(place, _DATE.fullmatch)]
+            if undated:
+                chosen[role] = undated[0]
     times = [p for p in _free(table, chosen) if mostly(p, _DATE.fullmatch) or mostly(p, _UNIX_TIME.fullmatch)]
     if times and "time" in open_roles:
         chosen["time"] = times[0]

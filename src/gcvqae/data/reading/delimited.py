@@ -34,13 +34,16 @@ def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool =
         head = "".join(line if len(line) < _HEAD_LINE_SIZE else line[:_HEAD_LINE_SIZE] + "\n" for line in lines)
     shape = find_shape(head, options, one_column)
     if shape.is_lists:
-        names, parse = ["first on each line", "rest of the line"], _parse_lists
+        names = ["first on each line", "rest of the line"]
+        parse = _parse_lists
     else:
-        names, parse = shape.header or [f"column {place + 1}" for place in range(shape.width)], _parse_table
+        names = shape.header or [f"column {place + 1}" for place in range(shape.width)]
+        parse = _parse_table
 
     def load(places: list[int]) -> list[pa.ChunkedArray]:
         with open_text() as text:
-            deque(islice(text, shape.first_line), maxlen=0)
+            for _ in range(shape.first_line):
+                text.readline()
             parts = _in_parallel(partial(parse, shape, places), _blocks(text, shape.separator))
             return join_parts(within_memory(parts), len(places))
 
@@ -58,7 +61,8 @@ def open_delimited(open_text: OpenText, options: ReadOptions, one_column: bool =
 def _blocks(text: TextIO, separator: str) -> Iterator[str]:
     """Runs of whole rows."""
     while block := text.read(BLOCK_SIZE) + text.readline():
-        rest, size = [], 0
+        rest = []
+        size = 0
         if ends_inside_quotes(block, separator):
             for line in islice(text, 10_000):
                 rest.append(line)
@@ -86,7 +90,9 @@ def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
     if shape.separator == " " and ("  " in block or "\n " in block):
         return _parse_uneven(shape, places, block)
     data = standard_text(block, shape.separator).encode()
-    if (columns := integer_columns(data, delimiter_for(shape.separator), shape.width, places)) is not None:
+    delimiter = delimiter_for(shape.separator)
+    columns = integer_columns(data, delimiter, shape.width, places)
+    if columns is not None:
         return columns
     names = [str(place) for place in range(shape.width)]
     wanted = [names[place] for place in places]
@@ -94,9 +100,7 @@ def _parse_table(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
         columns = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter_for(shape.separator), newlines_in_values=True, ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False, include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
             ),
@@ -123,7 +127,9 @@ def _parse_lists(shape: Shape, places: list[int], block: str) -> list[pa.Array]:
     users: list[str] = []
     items: list[str] = []
     for _, row in split_rows(block, shape.separator):
-        theirs = list(filter(None, row[1:])) or [""]
-        users += (row[:1] or [""]) * len(theirs)
-        items += theirs
-    return [packed(pa.array((users, items)[place], pa.string())) for place in places]
+        user = row[0] if row else ""
+        their_items = list(filter(None, row[1:])) or [""]
+        users += [user] * len(their_items)
+        items += their_items
+    columns = users, items
+    return [packed(pa.array(columns[place], pa.string())) for place in places]

@@ -31,7 +31,8 @@ def packed(text: pa.Array) -> pa.Array:
 
 def integer_columns(data: bytes, delimiter: str, width: int, places: list[int]) -> list[pa.Array] | None:
     """Columns of a block in which every row is `width` whole numbers, or None for any other block."""
-    marks = (delimiter * (width - 1) + ("\r\n" if data.endswith(b"\r\n") else "\n")).encode()
+    line_end = "\r\n" if data.endswith(b"\r\n") else "\n"
+    marks = (delimiter * (width - 1) + line_end).encode()  # all that a row holds besides digits
     if data[:256].translate(None, b"0123456789" + marks) or not data.endswith(b"\n"):
         return None
     padded = np.frombuffer(bytes(_MAX_DIGITS) + data, np.uint8)
@@ -46,7 +47,8 @@ def integer_columns(data: bytes, delimiter: str, width: int, places: list[int]) 
     columns = []
     for place in places:
         end = ends[place]
-        length = end - (ends[place - 1] if place else np.append(-1, ends[-1, :-1])) - 1
+        previous_end = ends[place - 1] if place else np.append(-1, ends[-1, :-1])
+        length = end - previous_end - 1
         longest = length.max()
         if length.min() == 0 or longest > _MAX_DIGITS:
             return None

@@ -64,7 +64,8 @@ def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshol
     columns = [pa.chunked_array([values]) for values in (cells.row, cells.col, cells.data)]
     table = RawTable(_MATRIX_COLUMNS, lambda places: [columns[place] for place in places])
     is_rating = any(value is not None for value in (options.min_rating, options.rating_column, default_min_rating))
-    roles = {"user_column": 1, "item_column": 2, "rating_column" if is_rating else "weight_column": 3}
+    value_option = "rating_column" if is_rating else "weight_column"
+    roles = {"user_column": 1, "item_column": 2, value_option: 3}
     log = read_table(table, options.model_copy(update=roles), default_min_rating)
     n_users, n_items = matrix.shape
     return replace(

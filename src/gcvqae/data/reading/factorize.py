@@ -34,7 +34,9 @@ def factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         sampled = pa.chunked_array(pieces[::_SAMPLE_EVERY]).unique()
         if len(sampled) >= MANY_IDS and pc.max(pc.binary_length(sampled)).as_py() <= _MAX_ID_BYTES:
             common = _CommonIds(sampled)
-            if (common.find(pieces[_SAMPLE_EVERY // 2]) >= 0).mean() > 0.5:
+            unsampled = pieces[_SAMPLE_EVERY // 2]
+            share_found = (common.find(unsampled) >= 0).mean()
+            if share_found > 0.5:
                 return _by_common_ids(pieces, common)
     return _by_hashing(column)
 
@@ -93,7 +95,8 @@ class _CommonIds:
         bounds = np.frombuffer(offsets, offset_type, text.offset + len(text) + 1)[text.offset :].astype(np.intp)
         padded = characters[bounds[0] : bounds[-1]].to_pybytes() + bytes(self.size + 8)
         windows = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)  # one starting at every byte
-        starts, lengths = bounds[:-1] - bounds[0], np.diff(bounds)
+        starts = bounds[:-1] - bounds[0]
+        lengths = np.diff(bounds)
         return [windows[at:][starts] | _FILLER.take(lengths - at, mode="clip") for at in range(0, self.size, 8)]
 
     def _slots(self, words: list[np.ndarray]) -> np.ndarray:

@@ -28,7 +28,8 @@ def open_parquet(content: Path | bytes) -> RawTable:
 
     source = content if isinstance(content, Path) else pa.py_buffer(content)
     with ParquetFile(source) as file:
-        stored, n_rows = file.schema_arrow.names, file.metadata.num_rows
+        stored = file.schema_arrow.names
+        n_rows = file.metadata.num_rows
     # In a partitioned folder, such as event=click/part-0.parquet, the path holds columns too.
     folders = content.parent.parts if isinstance(content, Path) else ()
     partitions = dict(unquote(folder).split("=", 1) for folder in folders if "=" in folder)
@@ -90,7 +91,8 @@ def open_sqlite(content: Path | bytes, options: ReadOptions) -> RawTable:
 
     def load(table: str, names: list[str], places: list[int]) -> list[pa.ChunkedArray]:
         with connect() as database:
-            rows = database.execute(f"SELECT {', '.join(_quoted(names[p]) for p in places)} FROM {_quoted(table)}")
+            selected = ", ".join(_quoted(names[place]) for place in places)
+            rows = database.execute(f"SELECT {selected} FROM {_quoted(table)}")
             batches = iter(lambda: rows.fetchmany(100_000), [])
             parts = (list(map(column_of, zip(*batch, strict=True))) for batch in batches)
             return join_parts(within_memory(parts), len(places))
@@ -140,6 +142,7 @@ def open_json_lines(open_text: OpenText) -> RawTable:
 
     def load(places: list[int]) -> list[pa.ChunkedArray]:
         pointers = ["/" + names[place].replace("~", "~0").replace("/", "~1") for place in places]
-        return query(", ".join(["json_extract_string(line, ?)"] * len(places)), pointers).columns
+        select = ", ".join(["json_extract_string(line, ?)"] * len(places))
+        return query(select, pointers).columns
 
     return RawTable(names, load)

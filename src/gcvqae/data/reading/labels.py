@@ -46,9 +46,8 @@ def read_labels(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
     if pa.types.is_nested(column.type):
         raise GcvqaeError(f"The column {name!r} holds lists or records. Give one value in each row.")
     if isinstance(column.type, pa.BaseExtensionType):
-        column = pa.chunked_array(
-            [[value if value is None else str(value) for value in column.to_pylist()]], pa.string()
-        )
+        texts = [None if value is None else str(value) for value in column.to_pylist()]
+        column = pa.chunked_array([texts], pa.string())
     labels = encode(column)
     values = labels.values
     if pa.types.is_floating(values.type):
@@ -57,7 +56,8 @@ def read_labels(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
         values = values.cast(pa.large_string())
         trimmed = pc.utf8_trim(values, _PADDING)
         is_blank = pc.is_in(trimmed, pa.array(["", "```"]))  # the second closes a table pasted from Markdown
-        values = pc.if_else(is_blank, None, unguard_formulas(trimmed) if table.separator else values)
+        cleaned = unguard_formulas(trimmed) if table.separator else values
+        values = pc.if_else(is_blank, None, cleaned)
     return Labels(values, labels.indices)
 
 
@@ -67,7 +67,8 @@ def _whole_numbers(floats: pa.Array, name: str) -> pa.Array:
     known = floats.drop_null().to_numpy()
     if (known != np.round(known)).any():
         return floats
-    if (np.abs(known) > 2.0 ** (np.finfo(known.dtype).nmant + 1)).any():
+    largest_exact = 2.0 ** (np.finfo(known.dtype).nmant + 1)
+    if (np.abs(known) > largest_exact).any():
         raise GcvqaeError(f"The column {name!r} holds floats too large to keep every digit. Load it as text.")
     return floats.cast(pa.int64())
 
@@ -96,7 +97,10 @@ def index_ids(labels: Labels, keep: np.ndarray | None, as_text: bool) -> tuple[I
         indices = indices[keep]
         present[indices] = True
     distinct = values.filter(present).dictionary_encode()
-    ids, order = Ids.in_order(distinct.dictionary.cast(pa.large_string()) if as_text else distinct.dictionary)
+    distinct_values = distinct.dictionary.cast(pa.large_string()) if as_text else distinct.dictionary
+    ids, order = Ids.in_order(distinct_values)
     index_of = np.zeros(len(values), np.int32)
     index_of[present] = order[distinct.indices.to_numpy()]
-    return ids, indices if np.array_equal(index_of, np.arange(len(values))) else index_of[indices]
+    if np.array_equal(index_of, np.arange(len(values))):
+        return ids, indices
+    return ids, index_of[indices]

@@ -21,15 +21,18 @@ def middle_of_scale(ratings: np.ndarray, name: str, is_guess: bool) -> float:
     low, high = float(ratings.min()), float(ratings.max())
     is_enough = len(ratings) >= _ENOUGH_TO_JUDGE
     # A few ratings need not reach the top of their scale.
-    top = float(np.ceil(high)) if is_enough else next((top for top in _USUAL_TOPS if high <= top), high)
+    usual_top = next((top for top in _USUAL_TOPS if high <= top), high)
+    top = float(np.ceil(high)) if is_enough else usual_top
     if -low > top / 2:
         bottom = -top
     elif low <= 0 or top <= 1:
         bottom = 0.0
     else:
         bottom = min(low, 1.0)
-    middle = max((bottom + top) / 2, 0.5 if low == high == 0 else bottom)
-    if is_enough and top > 1 and np.mean(ratings >= middle) < (1 / 3 if is_guess else 0.1):
+    least_middle = 0.5 if low == high == 0 else bottom
+    middle = max((bottom + top) / 2, least_middle)
+    least_share_liked = 1 / 3 if is_guess else 0.1
+    if is_enough and top > 1 and np.mean(ratings >= middle) < least_share_liked:
         raise GcvqaeError(
             f"{name!r} runs from {low:g} to {high:g}, and most of it is below the middle, as counts would be. "
             f"If it holds counts, add --weight-column {name.removeprefix('column ')!r}. "

@@ -37,18 +37,22 @@ def read_numbers(
     `either_mark` says that the file may come from a place where 1.234 is over a thousand.
     """
     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    if not (is_text and (either_mark or decimal == "comma")) and (floats := plain_floats(column)) is not None:
+    marks_matter = is_text and (either_mark or decimal == "comma")
+    floats = None if marks_matter else plain_floats(column)
+    if floats is not None:
         return _narrowed(floats)
     labels = encode(column)
     wanted = np.unique(labels.indices[rows])
     written = labels.text().take(wanted).fill_null("").to_pylist()
     texts = [_tidy(text) for text in written]
-    readings = {mark: [_number(text, mark) for text in texts] for mark in ([decimal] if decimal else _SPELLINGS)}
+    marks = [decimal] if decimal else list(_SPELLINGS)
+    readings = {mark: [_number(text, mark) for text in texts] for mark in marks}
     best = min(readings.values(), key=lambda numbers: numbers.count(None))
     if None in best:
         bad = best.index(None)
+        row_number = np.argmax(labels.indices == wanted[bad]) + 1
         raise GcvqaeError(
-            f"Row {np.argmax(labels.indices == wanted[bad]) + 1:,} has {written[bad][:40]!r} in the column {name!r}, "
+            f"Row {row_number:,} has {written[bad][:40]!r} in the column {name!r}, "
             f"which is not a number. Correct it, or add {option} none."
         )
     if either_mark and all(None not in numbers for numbers in readings.values()):
@@ -70,7 +74,9 @@ def _narrowed(floats: np.ndarray) -> np.ndarray:
 
 def _tidy(text: str) -> str:
     """Without spaces and currency signs, with an accountant's (5) or 5- as -5, and empty if missing."""
-    text = re.sub(r"[\s'\u2019$€£¥]", "", unicodedata.normalize("NFKC", text)).lower().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text)
+    text = re.sub(r"[\s'\u2019$€£¥]", "", text)
+    text = text.lower().replace("\u2212", "-")
     if re.match(MISSING, text):
         return ""
     return re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", _WORDS.get(text, text))

@@ -57,7 +57,8 @@ class ReadOptions(Settings):
 
     @property
     def conditions(self) -> list[Condition]:
-        return [Condition(*map(str.strip, _CONDITION.findall(condition)[0])) for condition in self.where]
+        parts = (_CONDITION.findall(condition)[0] for condition in self.where)
+        return [Condition(column.strip(), operator, value.strip()) for column, operator, value in parts]
 
     @field_validator("where", mode="before")
     @classmethod
@@ -68,7 +69,9 @@ class ReadOptions(Settings):
                 for column, values in where.items()
                 for value in (values if isinstance(values, list | tuple | set) else [values])
             ]
-        return [where] if isinstance(where, str) else where or ()
+        if isinstance(where, str):
+            return [where]
+        return where or ()
 
     @field_validator("where")
     @classmethod

@@ -11,11 +11,13 @@ def count_distinct(users: np.ndarray, items: np.ndarray, shape: tuple[int, int])
     keys: np.ndarray = users.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.uint64)
     keys *= shape[1]
     keys += items.view(np.uint32)
-    if middle := len(keys) // 2:
+    middle = len(keys) // 2
+    if middle:
         keys.partition(middle)
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(np.ndarray.sort, np.split(keys, [middle])))
-    return int(np.count_nonzero(keys[1:] != keys[:-1])) + bool(len(keys))
+    n_repeats = int(np.count_nonzero(keys[1:] == keys[:-1]))
+    return len(keys) - n_repeats
 
 
 def core(

@@ -32,7 +32,8 @@ def ends_inside_quotes(block: str, separator: str) -> bool:
 
 def standard_text(block: str, separator: str) -> str:
     """The same values with a one-byte delimiter and standard quoting."""
-    if separator != (delimiter := delimiter_for(separator)):
+    delimiter = delimiter_for(separator)
+    if separator != delimiter:
         block = block.replace(separator, delimiter)
     ends = _ends(separator)
     value = rf'(?:"{_INSIDE}"| *(?:[^" {ends}][^{ends}]*)?)'
@@ -40,7 +41,13 @@ def standard_text(block: str, separator: str) -> str:
         return block
     pad = "" if separator == " " else " *"
     opened = rf'(?<![^{ends}]){pad}(?:("{_INSIDE}"){pad}(?![^{ends}])|("[^{ends}]*))'
-    return re.sub(opened, lambda found: found[1] or '"' + found[2].replace('"', '""') + '"', block)
+    return re.sub(opened, _requoted, block)
+
+
+def _requoted(found: re.Match[str]) -> str:
+    """A value that its quotes enclose stays as it is. One that only starts with a quote gets enclosed."""
+    enclosed, stray = found.groups()
+    return enclosed or '"' + stray.replace('"', '""') + '"'
 
 
 def split_rows(block: str, separator: str) -> Iterator[tuple[int, list[str]]]:

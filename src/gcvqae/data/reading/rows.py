@@ -32,7 +32,8 @@ class Rows:
     """A table's columns by role, the rows still kept, and why each of the others was dropped."""
 
     def __init__(self, table: RawTable, options: ReadOptions) -> None:
-        self.table, self.options = table, options
+        self.table = table
+        self.options = options
         roles = choose_columns(table, options)
         self.filters = [(find_column(table, condition.column, "where"), condition) for condition in options.conditions]
         filtered = {place for place, _ in self.filters}
@@ -68,20 +69,19 @@ class Rows:
         return read_labels(self.columns.pop(role), self.table, self.names[role])
 
     def read_ids(self) -> list[Labels]:
+        def ids_of(role: str) -> Labels:
+            return read_ids(self.columns.pop(role), self.table, self.names[role])
+
         with ThreadPoolExecutor(2) as pool:
-            return list(
-                pool.map(lambda role: read_ids(self.columns.pop(role), self.table, self.names[role]), ["user", "item"])
-            )
+            return list(pool.map(ids_of, ["user", "item"]))
 
     def drop_blank(self, users: Labels, items: Labels) -> None:
         self.drop("blank", users.blank_rows() & items.blank_rows())
         if self.table.separator and not pa.types.is_integer(users.values.type):
             # Files joined end to end repeat their header.
-            self.drop(
-                "blank",
-                users.rows(pc.equal(users.text(), self.names["user"]))
-                & items.rows(pc.equal(items.text(), self.names["item"])),
-            )
+            is_header = users.rows(pc.equal(users.text(), self.names["user"]))
+            is_header &= items.rows(pc.equal(items.text(), self.names["item"]))
+            self.drop("blank", is_header)
 
     def drop_filtered(self, n_asked_conditions: int | None) -> None:
         """A row must hold one of a column's = values, and none of its != values."""
@@ -121,12 +121,14 @@ class Rows:
     def read_numbers(self, may_guess_ratings: bool) -> None:
         """Ratings and weights. Rows that lack one are dropped, unless they are dislikes, which need neither."""
         for role in [role for role in ("rating", "weight", "number") if role in self.columns]:
-            name, option = self.names[role], "--weight-column" if role == "weight" else "--rating-column"
+            name = self.names[role]
+            option = "--weight-column" if role == "weight" else "--rating-column"
             either_mark = self.table.separator == ";"
             numbers = read_numbers(self.columns.pop(role), self.keep, name, option, self.options.decimal, either_mark)
             numbers = np.where(np.isfinite(numbers), numbers, np.float32(np.nan))
             missing = np.isnan(numbers) & self.events.get("likes", True)
-            lacking, kept = np.count_nonzero(missing & self.keep), np.count_nonzero(self.keep)
+            lacking = np.count_nonzero(missing & self.keep)
+            kept = np.count_nonzero(self.keep)
             if lacking > max(kept / 2, 10) and getattr(self.options, f"{role}_column", None) is None:
                 raise GcvqaeError(
                     f"{lacking:,} of {kept:,} rows have no number in {name!r}. Add {option} none to use them all, "
@@ -186,11 +188,11 @@ class Rows:
         if "likes" in events and events["likes"].all():
             del events["likes"]
         if "time" in self.columns:
-            events["times"] = read_times(
-                self.columns.pop("time"), self.keep, self.names["time"], self.options.date_order
-            )
-            if np.isnan(events["times"]).all():
-                del events["times"], self.names["time"]
+            times = read_times(self.columns.pop("time"), self.keep, self.names["time"], self.options.date_order)
+            if np.isnan(times).all():
+                del self.names["time"]
+            else:
+                events["times"] = times
         titles = None
         if "title" in self.columns:
             titles = commonest_titles(self.labels("title"), self.keep, item_indices, len(item_ids))
@@ -218,9 +220,11 @@ class Rows:
 
     def _account(self, log: Log) -> Account:
         if log.likes is None:
-            n_likes, used = len(log), count_distinct(log.user_indices, log.item_indices, log.shape)
+            n_likes = len(log)
+            used = count_distinct(log.user_indices, log.item_indices, log.shape)
         else:
-            n_likes, used = int(np.count_nonzero(log.likes)), log.liked.nnz
+            n_likes = int(np.count_nonzero(log.likes))
+            used = log.liked.nnz
         return Account(
             files=self.table.files,
             columns={role: self.names[role] for role in ROLES if role in self.names},

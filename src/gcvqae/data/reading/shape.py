@@ -13,7 +13,7 @@ from gcvqae.errors import EmptyLogError, GcvqaeError
 _SEPARATORS = ("\t", "::", ";", ",", "|")
 _HEADER_ROWS = 30
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
-
+_DIGIT = re.compile(r"\d")
 _LIST_HEADING = re.compile("(id|item|product|title|name|(item|product)(name|title))s?")
 
 Rows = list[list[str]]
@@ -40,13 +40,15 @@ def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Sha
     rows = [row for _, row in numbered]
     start, has_header = _find_start(rows, options)
     header = rows[start] if has_header else None
-    start += has_header
+    if has_header:
+        start += 1
     sample = [row for row in rows[start:] if any(row)]
     if not sample and not header:
         raise EmptyLogError("The file has no rows.")
     is_lists = options.layout == "lists" or (not options.layout and not header and _are_lists(sample, separator))
     width = len(header) if header else _usual_length(sample)[0]
-    return Shape(separator, header, numbered[start - 1][0] if start else 0, width, sample, is_lists)
+    first_line = numbered[start - 1][0] if start else 0
+    return Shape(separator, header, first_line, width, sample, is_lists)
 
 
 def _usual_length(rows: Rows) -> tuple[int, float]:
@@ -56,7 +58,8 @@ def _usual_length(rows: Rows) -> tuple[int, float]:
 
 
 def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
-    if declared := re.match(r'"?sep=([^"\r\n])"?[\r\n]', head):
+    declared = re.match(r'"?sep=([^"\r\n])"?[\r\n]', head)
+    if declared:
         return declared[1]
     splits = {
         separator: [row for _, row in split_rows(head, separator) if row]
@@ -83,10 +86,12 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
 
 def _roles_named(row: list[str], options: ReadOptions) -> set[str]:
     cells = [cell for cell in row[:200] if len(cell) < 80 and not is_number(cell)]
-    asked = {role: plain(str(getattr(options, f"{role}_column") or "")) for role in ("user", "item")}
-    return {
-        role for role in ROLES for cell in cells if rank(cell, role) is not None or plain(cell) == asked.get(role) != ""
-    }
+    roles = {role for role in ROLES for cell in cells if rank(cell, role) is not None}
+    for role in ("user", "item"):
+        asked = plain(str(getattr(options, f"{role}_column") or ""))
+        if asked and asked in map(plain, cells):
+            roles.add(role)
+    return roles
 
 
 def names_ids(row: list[str], options: ReadOptions) -> bool:
@@ -126,24 +131,28 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
     names = [cell for cell in row if cell]
     if len(row) == 1:
         return _heads_a_list(row[0], options)
-    if sum(bool(_roles_named([name], options)) or plain(name) == "id" for name in names) * 2 > len(names):
+    familiar = [name for name in names if _roles_named([name], options) or plain(name) == "id"]
+    if 2 * len(familiar) > len(names):
         return True
     if any(rank(name, role) == 0 for name in names for role in ("user", "item")):
         return True
     if not below:
         return False
     # Names rarely hold digits, so a column that has them in nearly every row but the first is a named one.
-    has_digit = re.compile(r"\d").search
-    return not all(map(has_digit, names)) and any(
-        not has_digit(name) and sum(bool(has_digit("".join(r[place : place + 1]))) for r in below) > 0.9 * len(below)
-        for place, name in enumerate(row)
-        if name
-    )
+    if all(map(_DIGIT.search, names)):
+        return False
+    for place, name in enumerate(row):
+        if name and not _DIGIT.search(name):
+            with_digits = [cells for cells in below if place < len(cells) and _DIGIT.search(cells[place])]
+            if len(with_digits) > 0.9 * len(below):
+                return True
+    return False
 
 
 def _are_lists(rows: Rows, separator: str) -> bool:
     """Lists have one line for each user, and lines of many lengths."""
-    rows = [cells for row in rows if len(cells := list(filter(None, row))) > 1]
+    without_blanks = (list(filter(None, row)) for row in rows)
+    rows = [row for row in without_blanks if len(row) > 1]
     if not rows or separator not in (" ", "\t"):
         return False
     usual, share = _usual_length(rows)

@@ -130,8 +130,10 @@ def _open_by_kind(path: Path, options: ReadOptions, one_column: bool) -> RawTabl
         head = text.read(4096).lstrip()
     if "\0" in head[:4]:
         raise UnicodeError
-    is_json = formats.looks_like_json(head)
-    table = formats.open_json_lines(open_text) if is_json else open_delimited(open_text, options, one_column)
+    if formats.looks_like_json(head):
+        table = formats.open_json_lines(open_text)
+    else:
+        table = open_delimited(open_text, options, one_column)
     size = content.stat().st_size if isinstance(content, Path) else len(content)
     if not start.startswith(bounds.GZIP_MARK):
         return replace(table, rough_rows=size * head.count("\n") // 4096)
@@ -160,7 +162,8 @@ def _open_text(content: Path | bytes, encoding: str | None) -> Iterator[TextIO]:
         if stream.peek(2).startswith(bounds.GZIP_MARK):
             stream = io.BufferedReader(bounds.Unpacked(stream), 1 << 16)
         marks = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8[:2]: "utf-8-sig"}
-        yield io.TextIOWrapper(stream, marks.get(stream.peek(2)[:2], encoding or "utf-8"), newline="")
+        start = stream.peek(2)[:2]
+        yield io.TextIOWrapper(stream, marks.get(start, encoding or "utf-8"), newline="")
 
 
 def _stack(tables: list[RawTable]) -> RawTable:
@@ -178,9 +181,13 @@ def _stack(tables: list[RawTable]) -> RawTable:
             )
         return table.load([table.names.index(name) for name in wanted])
 
+    def load(places: list[int]) -> list[pa.ChunkedArray]:
+        parts = (load_part(table, places) for table in tables)
+        return join_parts(bounds.within_memory(parts), len(places))
+
     return replace(
         first,
-        load=lambda places: join_parts(bounds.within_memory(load_part(table, places) for table in tables), len(places)),
+        load=load,
         lines_skipped=sum(table.lines_skipped for table in tables),
         files=tuple(file for table in tables for file in table.files),
     )

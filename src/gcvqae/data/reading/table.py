@@ -40,16 +40,20 @@ def _is_missing(value: Any) -> bool:
 def join_parts(parts: Iterable[Sequence[pa.Array | pa.ChunkedArray]], width: int) -> list[pa.ChunkedArray]:
     """Stack runs of rows. A column whose type differs between them becomes integers if all are whole, or else text."""
     columns = []
-    for pieces in list(zip(*parts, strict=True)) or [()] * width:
+    pieces_by_column = list(zip(*parts, strict=True)) or [()] * width
+    for pieces in pieces_by_column:
         types = {piece.type for piece in pieces if piece.null_count < len(piece)}
         if len(types) > 1:
             pieces = tuple(map(_whole_floats_as_integers, pieces))
             types = {piece.type for piece in pieces if piece.null_count < len(piece)}
         if len(types) == 1:
             (shared,) = types
+        elif types and all(map(pa.types.is_integer, types)):
+            shared = pa.int64()
         else:
-            shared = pa.int64() if types and all(map(pa.types.is_integer, types)) else pa.string()
-        columns.append(pa.chunked_array([chunk for piece in pieces for chunk in _chunks(piece.cast(shared))], shared))
+            shared = pa.string()
+        chunks = [chunk for piece in pieces for chunk in _chunks(piece.cast(shared))]
+        columns.append(pa.chunked_array(chunks, shared))
     return columns
 
 
@@ -60,7 +64,9 @@ def _whole_floats_as_integers(piece: pa.Array | pa.ChunkedArray) -> pa.Array | p
     finite = pc.if_else(pc.is_finite(piece), piece, None)
     if not pc.all(pc.equal(finite, pc.floor(finite)), min_count=0).as_py():
         return pa.array([None if number is None else id_text(number) for number in finite.to_pylist()], pa.string())
-    if (pc.max(pc.abs(finite)).as_py() or 0) > 2.0 ** (np.finfo(piece.type.to_pandas_dtype()).nmant + 1):
+    largest = pc.max(pc.abs(finite)).as_py() or 0
+    largest_exact = 2.0 ** (np.finfo(piece.type.to_pandas_dtype()).nmant + 1)
+    if largest > largest_exact:
         raise GcvqaeError(
             "A column's type differs between the parts, and some hold floats too large to keep every digit. "
             "Save every part with the same types."
@@ -75,4 +81,5 @@ def _chunks(piece: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
 def shown(values: Iterable[Any], limit: int = 12) -> str:
     """A short list for a message."""
     values = list(values)
-    return ", ".join(repr(str(value)[:40]) for value in values[:limit]) + (", ..." if len(values) > limit else "")
+    text = ", ".join(repr(str(value)[:40]) for value in values[:limit])
+    return f"{text}, ..." if len(values) > limit else text

@@ -39,7 +39,8 @@ def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarra
     if pa.types.is_timestamp(column.type):
         ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
         return column.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / ticks
-    if (numbers := plain_floats(column)) is not None:
+    numbers = plain_floats(column)
+    if numbers is not None:
         return _from_numbers(numbers)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowException):
@@ -51,7 +52,8 @@ def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarra
     is_grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({_GROUP_MARK}\d{{3}}){{2,}}$")
     digits = pc.if_else(is_grouped, pc.replace_substring_regex(text, _GROUP_MARK, ""), text)
     numbers = plain_floats(pc.replace_substring(digits, ",", "."))
-    return (_from_text(text, name, order) if numbers is None else _from_numbers(numbers))[labels.indices]
+    seconds = _from_text(text, name, order) if numbers is None else _from_numbers(numbers)
+    return seconds[labels.indices]
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
@@ -65,12 +67,8 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
         return np.round((numbers - _SERIAL_OF_1970) * _DAY)
     for digits, spelling in ((1e4, "%Y%m%d"), (1e10, "%Y%m%d%H%M%S")):
         if low > 1900 * digits and high < 2100 * digits:
-            dates = pc.strptime(
-                pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string()),
-                spelling,
-                "s",
-                error_is_null=True,
-            )
+            text = pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
+            dates = pc.strptime(text, spelling, "s", error_is_null=True)
             if dates.null_count == np.count_nonzero(~finite):
                 return dates.cast(pa.int64()).to_numpy(zero_copy_only=False).astype(np.float64)
     if high < 1e11:
@@ -88,33 +86,43 @@ def _from_text(text: pa.Array, name: str, order: str | None) -> np.ndarray:
     def equals(part: str, value: str) -> np.ndarray:
         return pc.equal(pc.utf8_lower(parts.field(part)), value).to_numpy(zero_copy_only=False)
 
-    hour = np.where(equals("half", ""), number("hour"), number("hour") % 12 + 12 * equals("half", "pm"))
-    zone = (number("zone_hours") * 3600 + number("zone_minutes") * 60) * np.where(equals("sign", "-"), -1, 1)
+    hour = number("hour")
+    hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
+    zone_sign = np.where(equals("sign", "-"), -1, 1)
+    zone = zone_sign * (number("zone_hours") * 3600 + number("zone_minutes") * 60)
     days = parts.field("day").dictionary_encode()
     midnights = _midnights(days.dictionary.to_pylist(), name, order)[days.indices.to_numpy()]
     return midnights + hour * 3600 + number("minute") * 60 + number("second") - zone
 
 
 def _midnights(days: list[str], name: str, order: str | None) -> np.ndarray:
-    """Read all days in one order of day and month, which the days themselves must settle if the user has not."""
-    dotted = all("." in day for day in days if day)  # nobody writes the month first with dots
-    orders = [order] if order else ["dmy"] if dotted else ["dmy", "mdy"]
-    readings, failures = [], []
+    """Read all days in one order of day and month, which the days themselves must decide if the user has not."""
+    if order:
+        orders = [order]
+    elif all("." in day for day in days if day):  # nobody writes the month first with dots
+        orders = ["dmy"]
+    else:
+        orders = ["dmy", "mdy"]
+    readings = []
+    failures = []  # for each order that fails, how far it got and the day that stopped it
     for candidate in orders:
         reading: list[float] = []
         for day in days:
-            if (midnight := _midnight(day, candidate)) is None:
+            midnight = _midnight(day, candidate)
+            if midnight is None:
                 failures.append((len(reading), day))
                 break
             reading.append(midnight)
         else:
             readings.append(np.array(reading))
     if not readings:
+        _, bad_day = max(failures)
         raise GcvqaeError(
-            f"{max(failures)[1][:40]!r} in the column {name!r} is not a date, or not in the same order as the others. "
+            f"{bad_day[:40]!r} in the column {name!r} is not a date, or not in the same order as the others. "
             "Correct it, set --date-order, or add --time-column none."
         )
-    if (differ := np.abs(readings[0] - readings[-1]) > 0).any():
+    differ = np.abs(readings[0] - readings[-1]) > 0
+    if differ.any():
         raise GcvqaeError(
             f"In the column {name!r}, {days[differ.argmax()]!r} could have the day or the month first. "
             "Add --date-order dmy or --date-order mdy."
@@ -125,7 +133,8 @@ def _midnights(days: list[str], name: str, order: str | None) -> np.ndarray:
 def _midnight(day: str, order: str) -> float | None:
     if not day:
         return np.nan
-    words = " ".join(re.findall(r"\d+|[a-z]+", re.sub(_WEEKDAY, "", day.lower()))).replace("sept ", "sep ")
+    bare = re.sub(_WEEKDAY, "", day.lower())
+    words = " ".join(re.findall(r"\d+|[a-z]+", bare)).replace("sept ", "sep ")
     for spelling in (*_CLEAR_FORMATS, *_ORDERS[order]):
         with suppress(ValueError):
             return datetime.strptime(words, spelling).replace(tzinfo=UTC).timestamp()
