@@ -14,7 +14,8 @@ Key = TypeVar("Key")
 
 def interval(values: np.ndarray) -> tuple[float, float]:
     """Student's 95% interval for the mean."""
-    half = stdtrit(max(len(values) - 1, 1), 1 - LEVEL / 2) * standard_error(values)
+    degrees_of_freedom = max(len(values) - 1, 1)
+    half = stdtrit(degrees_of_freedom, 1 - LEVEL / 2) * standard_error(values)
     return float(values.mean() - half), float(values.mean() + half)
 
 
@@ -24,12 +25,18 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     if len(differences) < 2 or not differences.any():
         return 1.0
     error = standard_error(differences)
-    return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error)) if error else 0.0
+    if not error:
+        return 0.0
+    t = abs(differences.mean()) / error
+    return float(2 * stdtr(len(differences) - 1, -t))
 
 
 def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
     """Corrected so that the chance of any false finding among them stays under the level."""
-    corrected, highest = {}, 0.0
+    corrected = {}
+    highest = 0.0
     for place, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        corrected[name] = highest = min(1.0, max(highest, (len(p_values) - place) * p_values[name]))
+        n_left = len(p_values) - place
+        highest = max(highest, n_left * p_values[name])
+        corrected[name] = min(1.0, highest)
     return corrected

@@ -20,6 +20,12 @@ from gcvqae.io.results import Result, trec_ids, write_tables
 from gcvqae.kernels.arrays import NO_ITEM
 
 
+def _p_value_text(p: float | None) -> str:
+    if p is None:
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """Several models' results on one split, the best first."""
@@ -31,7 +37,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         header, *rows = self.summary()
-        return f"{self.verdict}\n{Result(pa.table(list(zip(*rows, strict=True)), header))}"
+        columns = list(zip(*rows, strict=True))
+        return f"{self.verdict}\n{Result(pa.table(columns, header))}"
 
     @property
     def best(self) -> str:
@@ -48,12 +55,14 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """The result in a sentence."""
-        best, popular = (self.outcomes[name].evaluation[DECIDING_METRIC] for name in (self.best, "popular"))
+        best = self.outcomes[self.best].evaluation[DECIDING_METRIC]
+        popular = self.outcomes["popular"].evaluation[DECIDING_METRIC]
         if self.best == "popular":
             return f"No model beats recommending popular items (NDCG@100 {best:.3f})."
         lead = f"{self.best} ranks best, with NDCG@100 {best:.3f} against {popular:.3f} for popular items"
-        if level := [name for name in self.outcomes if self.p_values.get(name, 0) >= LEVEL]:
-            return f"{lead}, but its lead over {' and '.join(level)} could be chance."
+        rivals = [name for name in self.outcomes if self.p_values.get(name, 0) >= LEVEL]
+        if rivals:
+            return f"{lead}, but its lead over {' and '.join(rivals)} could be chance."
         return f"{lead}, and its lead over every other model is too large to be chance."
 
     def rows(self) -> list[dict[str, Any]]:
@@ -64,28 +73,18 @@ class Comparison:
             row |= {"scoring_seconds": outcome.scoring_seconds} | outcome.evaluation.to_dict()
             for metric, values in outcome.evaluation.per_user.items():
                 row[f"{metric}_low"], row[f"{metric}_high"] = interval(values)
-            rows.append(
-                row | {"options": json.dumps(outcome.options), "notes": " ".join(outcome.report.notes), "error": None}
-            )
-        return rows + [dict.fromkeys(rows[0]) | {"model": name, "error": why} for name, why in self.failures.items()]
+            row |= {"options": json.dumps(outcome.options), "notes": " ".join(outcome.report.notes), "error": None}
+            rows.append(row)
+        blank = dict.fromkeys(rows[0])
+        return rows + [blank | {"model": name, "error": why} for name, why in self.failures.items()]
 
     def summary(self) -> list[list[str]]:
         """A header, then the main figures of each model that ran, as text."""
-        table = [
-            [
-                "model",
-                "ndcg@100",
-                "95% interval",
-                "p against best",
-                "ndcg@20",
-                "recall@20",
-                "coverage@20",
-                "fit",
-                "scoring",
-            ]
-        ]
+        header = ["model", "ndcg@100", "95% interval", "p against best"]
+        header += ["ndcg@20", "recall@20", "coverage@20", "fit", "scoring"]
+        table = [header]
         for row in self.rows()[: len(self.outcomes)]:
-            p = "" if row["p_value"] is None else "<0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
+            p = _p_value_text(row["p_value"])
             span = f"{row['ndcg@100_low']:.4f} to {row['ndcg@100_high']:.4f}"
             metrics = f"{row['ndcg@20']:.4f}", f"{row['recall@20']:.4f}", f"{row['coverage@20']:.1%}"
             times = f"{row['fit_seconds']:.1f} s", f"{row['scoring_seconds']:.2f} s"
@@ -102,15 +101,17 @@ class Comparison:
 
     def write(self, path: FilePath) -> None:
         """As JSON, or as a table by its extension."""
-        if Path(path).suffix.lower() != ".json":
-            return write_tables([pa.Table.from_pylist(self.rows())], path, self._origin)
-        self._write_text(path, json.dumps(self.to_dict(), indent=1))
+        if Path(path).suffix.lower() == ".json":
+            self._write_text(path, json.dumps(self.to_dict(), indent=1))
+        else:
+            write_tables([pa.Table.from_pylist(self.rows())], path, self._origin)
 
     def write_runs(self, folder: FilePath) -> None:
         """MODEL.trec for each model, and the targets as qrels.txt."""
         make_folder(folder, self._origin)
-        log, targets = self.holdout.train, self.holdout.wanted
-        users, items = log.users.text.take(self.holdout.users), log.items.text
+        log = self.holdout.train
+        users = log.users.text.take(self.holdout.users)
+        items = log.items.text
         for name, outcome in self.outcomes.items():
             rows, places = (outcome.lists != NO_ITEM).nonzero()
             lists = {
@@ -119,7 +120,10 @@ class Comparison:
                 "rank": places + 1,
             }
             write_tables([pa.table(lists)], Path(folder, f"{name}.trec"), self._origin)
-        pairs = zip(trec_ids(users.take(entry_rows(targets))), trec_ids(items.take(targets.indices)), strict=True)
+        targets = self.holdout.wanted
+        target_users = trec_ids(users.take(entry_rows(targets)))
+        target_items = trec_ids(items.take(targets.indices))
+        pairs = zip(target_users, target_items, strict=True)
         self._write_text(Path(folder, "qrels.txt"), "".join(f"{user} 0 {item} 1\n" for user, item in pairs))
 
     def write_report(self, path: FilePath) -> None:

@@ -28,8 +28,10 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 def _svg(figure: Figure) -> str:
     figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    file = io.StringIO()
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    text = file.getvalue()
+    return text[text.index("<svg") :]
 
 
 def _colour(name: str, order: Sequence[str]) -> tuple[float, ...]:
@@ -41,7 +43,8 @@ def lines(series: Series, x_label: str, y_label: str, order: Sequence[str] = (),
     with rc_context(_STYLE):
         figure, axes = _axes(x_label, y_label)
         for name, (x, y) in series.items():
-            axes.plot(x, y, label=name, color=_colour(name, order or list(series)), marker="o" if len(x) < 15 else "")
+            colour = _colour(name, order or list(series))
+            axes.plot(x, y, label=name, color=colour, marker="o" if len(x) < 15 else "")
         if log_x:
             ticks = sorted({value for x, _ in series.values() for value in x})
             axes.set_xscale("log")
@@ -53,10 +56,10 @@ def lines(series: Series, x_label: str, y_label: str, order: Sequence[str] = (),
 def bars(groups: Sequence[str], heights: Mapping[str, Sequence[float]], x_label: str, y_label: str) -> str:
     with rc_context(_STYLE):
         figure, axes = _axes(x_label, y_label)
-        width, places = 0.8 / len(heights), np.arange(len(groups))
+        width = 0.8 / len(heights)
+        places = np.arange(len(groups))
         for number, (name, values) in enumerate(heights.items()):
-            axes.bar(
-                places - 0.4 + (number + 0.5) * width, values, width, label=name, color=_colour(name, list(heights))
-            )
+            centres = places - 0.4 + (number + 0.5) * width
+            axes.bar(centres, values, width, label=name, color=_colour(name, list(heights)))
         axes.set_xticks(places, groups)
         return _svg(figure)

@@ -30,7 +30,8 @@ class _Pruning(Observer):
     """Ends a trial whose learning curve is under the others', or that outlasts the budget."""
 
     def __init__(self, trial: Any, deadline: float) -> None:
-        self.trial, self.deadline = trial, deadline
+        self.trial = trial
+        self.deadline = deadline
 
     def record(self, figures: dict[str, float]) -> None:
         if DECIDING_METRIC in figures:
@@ -64,13 +65,20 @@ def tune(
         seed: Decides the split, the search and the training.
         settings: The `device`, `threads` and `progress` of `gcvqae.train`.
     """
-    optuna, fixed, log = require("optuna", "tune"), options_for(model), read_likes(log)
+    optuna = require("optuna", "tune")
+    fixed = options_for(model)
+    log = read_likes(log)
     space = {name: search for name, search in fixed.search_space().items() if name not in fixed.model_fields_set}
     learnt = log.without_cold_items()
     holdout = validation_split(learnt, seed) if split == "users" else split_log(log, split, seed)
     if holdout is None:
         raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
-    wanted = 1 if not space else trials or (DEFAULT_TRIALS if minutes is None else math.inf)
+    if not space:
+        wanted: float = 1
+    elif trials:
+        wanted = trials
+    else:
+        wanted = DEFAULT_TRIALS if minutes is None else math.inf
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
     # The options alone do not say which were set: one that is set to its default is not searched.
     problem = f"{VERSION} {fixed!r} {space} {split} {seed}"
@@ -110,14 +118,16 @@ def _open_study(optuna: Any, storage: Any, log: Log, problem: str, seed: int) ->
 def _suggest(trial: Any, name: str, search: Search) -> Any:
     if search.choices:
         return trial.suggest_categorical(name, search.choices)
-    return float(f"{trial.suggest_float(name, search.low, search.high, log=search.log):.3g}")
+    value = trial.suggest_float(name, search.low, search.high, log=search.log)
+    return float(f"{value:.3g}")
 
 
 def _quality(options: Options, log: Log, holdout: Holdout, split: str, run: Run) -> float:
     if split == "users":
         _, evaluation = validated(trainer_for(options, log, run), holdout)
     else:
-        evaluation = holdout.evaluate(Recommender(fit(options, holdout.train, run), run.scoring_device).scorer)
+        model = Recommender(fit(options, holdout.train, run), run.scoring_device)
+        evaluation = holdout.evaluate(model.scorer)
     return evaluation[DECIDING_METRIC]
 
 
@@ -134,8 +144,8 @@ def _search(
 ) -> None:
     states = optuna.trial.TrialState
     while True:
-        ended = len(study.get_trials(False, [states.COMPLETE, states.PRUNED]))
-        has_result = bool(study.get_trials(False, [states.COMPLETE]))
+        ended = len(study.get_trials(deepcopy=False, states=[states.COMPLETE, states.PRUNED]))
+        has_result = bool(study.get_trials(deepcopy=False, states=[states.COMPLETE]))
         if has_result and (ended >= wanted or time.monotonic() > deadline or run.interrupted):
             return
         trial = study.ask()

@@ -58,12 +58,18 @@ class Job:
     @property
     def options(self) -> dict[str, Any]:
         """The paper's group size, then the job's own changes."""
-        return ({"group_size": 10 if self.data == "lastfm" else 5} if self.model in QUANTISED else {}) | self.changes
+        if self.model not in QUANTISED:
+            return dict(self.changes)
+        group_size = 10 if self.data == "lastfm" else 5
+        return {"group_size": group_size} | self.changes
 
     @property
     def name(self) -> str:
-        words = [self.data, self.model, *(f"{key}={json.dumps(value)}" for key, value in self.options.items())]
-        return "_".join([*words, f"seed={self.seed}", *([f"epochs={self.epochs}"] if self.epochs else [])])
+        settings = [f"{key}={json.dumps(value)}" for key, value in self.options.items()]
+        words = [self.data, self.model, *settings, f"seed={self.seed}"]
+        if self.epochs:
+            words.append(f"epochs={self.epochs}")
+        return "_".join(words)
 
 
 @dataclass(frozen=True)
@@ -75,13 +81,16 @@ class Plan:
 
     def __post_init__(self) -> None:
         for kind, given, known in (("data set", self.sets, SETS), ("part", self.parts, PARTS)):
-            if unknown := set(given) - set(known):
+            unknown = set(given) - set(known)
+            if unknown:
                 raise GcvqaeError(f"The paper has no {kind} {min(unknown)!r}. Choose from: {', '.join(known)}.")
 
     def jobs(self, data: str) -> list[Job]:
         """Each distinct run once. Experiments share the runs that they have in common."""
-        small, jobs = data in SMALL_SETS, []
-        seeds = range(min(self.seeds, 2) if self.quick else self.seeds) if small else range(1)
+        small = data in SMALL_SETS
+        n_seeds = min(self.seeds, 2) if self.quick else self.seeds
+        seeds = range(n_seeds if small else 1)
+        jobs = []
         if "ablation" in self.parts and small:
             jobs += [Job(data, model, seed=seed) for seed in seeds for model in VAE_FAMILY]
         if "table2" in self.parts:

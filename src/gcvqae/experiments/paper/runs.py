@@ -45,17 +45,21 @@ def paper_split(log: Log) -> tuple[Holdout, Holdout]:
     validation, test = users[:tenth], users[tenth : 2 * tenth]
     train = without_users(log, users[: 2 * tenth])
     turns = min(PARTS, -(-3000 // len(validation)))
-    return learnable_holdout(log, validation, train, 0, turns=turns), learnable_holdout(log, test, train, 0)
+    validation_holdout = learnable_holdout(log, validation, train, seed=0, turns=turns)
+    test_holdout = learnable_holdout(log, test, train, seed=0)
+    return validation_holdout, test_holdout
 
 
 def run_plan(
     plan: Plan, folder: Path, data: Path | None, minutes: float | None, announce: Callable[[str], None], **settings: Any
 ) -> None:
-    (runs := folder / "runs").mkdir(parents=True, exist_ok=True)
+    runs = folder / "runs"
+    runs.mkdir(parents=True, exist_ok=True)
     if any(json.loads(path.read_text())["synthetic"] != plan.quick for path in runs.glob("*.data.json")):
         raise GcvqaeError(f"{folder} holds {'real' if plan.quick else 'quick'} runs. Give another folder.")
     for name in plan.sets:
-        if not (jobs := [job for job in plan.jobs(name) if not (runs / f"{job.name}.json").exists()]):
+        jobs = [job for job in plan.jobs(name) if not (runs / f"{job.name}.json").exists()]
+        if not jobs:
             continue
         if plan.quick:
             log = sample_shop(300, seed=SETS.index(name))
@@ -74,7 +78,8 @@ def run_plan(
 
 
 def _sizes(log: Log) -> dict[str, int]:
-    users, items = (int(np.count_nonzero(lengths(log.liked))) for lengths in (row_lengths, column_lengths))
+    users = int(np.count_nonzero(row_lengths(log.liked)))
+    items = int(np.count_nonzero(column_lengths(log.liked)))
     return {"users": users, "items": items, "likes": log.liked.nnz}
 
 
@@ -85,14 +90,17 @@ def _write(path: Path, result: dict[str, Any]) -> None:
 
 def _run_job(job: Job, validation: Holdout, test: Holdout, run: Run, quick: bool) -> dict[str, Any]:
     """As in the paper, the validation users choose the epoch and are never trained on."""
-    options, started = options_for(job.model, job.options), time.perf_counter()
+    options = options_for(job.model, job.options)
+    started = time.perf_counter()
     if quick:
-        options = options.replace(**{k: v for k, v in _QUICK_OPTIONS.items() if k in type(options).model_fields})
+        smaller = {name: value for name, value in _QUICK_OPTIONS.items() if name in type(options).model_fields}
+        options = options.replace(**smaller)
     trainer = trainer_for(options, validation.train, run)
     fitted = trainer.fit(validation.train, _QUICK_EPOCHS if quick else job.epochs, validation)
     if run.interrupted:
         raise KeyboardInterrupt
-    seconds, trace = time.perf_counter() - started, fitted.trace
+    seconds = time.perf_counter() - started
+    trace = fitted.trace
     scorer = trainer.scorer_of(fitted.arrays, validation.train)
     evaluation = test.evaluate(scorer)
     return asdict(job) | {
@@ -111,6 +119,7 @@ def _run_job(job: Job, validation: Holdout, test: Holdout, run: Run, quick: bool
 def _latent_use(scorer: WithFallback, histories: Histories) -> dict[str, float]:
     """A unit is active if its posterior mean varies between users (Burda et al., 2016)."""
     means = to_numpy(scorer.model.user_vectors(scorer.known_part(histories)))
-    use = {"units": float(means.shape[1]), "active_units": float((means.var(0, ddof=1) > _ACTIVE_VARIANCE).sum())}
+    is_active = means.var(0, ddof=1) > _ACTIVE_VARIANCE
+    use = {"units": float(means.shape[1]), "active_units": float(is_active.sum())}
     codes = user_codes(scorer, histories)
     return use if codes is None else use | codebook_use(codes)
