@@ -29,8 +29,9 @@ def block_dots(vectors: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """vectors[rows] @ vectors[columns]' within each group, with no copy of a vector for each pair."""
     if not compiled_for(vectors):
         return vectors[rows] @ vectors[columns].mT
-    left, right = (nodes.flatten() for nodes in torch.broadcast_tensors(rows[:, :, None], columns[:, None]))
-    return _PairDots.apply(vectors, left, right).view(*rows.shape, -1)
+    left, right = torch.broadcast_tensors(rows[:, :, None], columns[:, None])
+    dots = _PairDots.apply(vectors, left.flatten(), right.flatten())
+    return dots.view(*rows.shape, -1)
 
 
 class _PairDots(torch.autograd.Function):
@@ -46,4 +47,6 @@ class _PairDots(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         vectors, cells, order = ctx.parts
         cells = cells.with_values(gradient[order])
-        return cells.times(vectors).add_(cells.transposed().times(vectors)), None, None
+        to_left = cells.times(vectors)
+        to_right = cells.transposed().times(vectors)
+        return to_left.add_(to_right), None, None

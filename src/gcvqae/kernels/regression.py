@@ -29,49 +29,68 @@ class Regressions:
 
     def __init__(self, matrix: csr_array, problem: Problem) -> None:
         by_item = matrix.T.tocsr()
-        self.problem, self.norms = problem, by_item @ problem.user_weights
+        self.problem = problem
+        self.norms = by_item @ problem.user_weights
         self.arrays = []
         for rows in (matrix, by_item):
             self.arrays += [rows.indptr.astype(np.uint64), rows.indices.view(np.uint32)]
 
     def solve(self, items: np.ndarray) -> dict[str, np.ndarray]:
         """For these items: how many weights each has, and the weights with their sources."""
-        counts, room = np.zeros(len(items), np.int64), len(items) * self.problem.neighbours
-        sources, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+        counts = np.zeros(len(items), np.int64)
+        room = len(items) * self.problem.neighbours
+        sources = np.empty(room, np.int32)
+        weights = np.empty(room, np.float32)
         # NumPy gives these huge pages, and on a large log the time goes to fetching from them at random.
         residuals = np.zeros((len(self.problem.user_weights), 2), np.float32)
         residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
         together = np.zeros_like(self.norms, np.float32)
         _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
-        return {"counts": counts, "sources": sources[: counts.sum()], "weights": weights[: counts.sum()]}
+        n_weights = counts.sum()
+        return {"counts": counts, "sources": sources[:n_weights], "weights": weights[:n_weights]}
 
 
 @kernel
 def _solve(
-    user_starts: np.ndarray, user_items: np.ndarray, item_starts: np.ndarray, item_users: np.ndarray,
-    norms: np.ndarray, problem: Problem, items: np.ndarray, residuals: np.ndarray, together: np.ndarray,
-    counts: np.ndarray, sources: np.ndarray, weights: np.ndarray,
-) -> None:  # fmt: skip
-    touched, written = np.empty(len(norms) + 1, np.uint32), 0
+    user_starts: np.ndarray,
+    user_items: np.ndarray,
+    item_starts: np.ndarray,
+    item_users: np.ndarray,
+    norms: np.ndarray,
+    problem: Problem,
+    items: np.ndarray,
+    residuals: np.ndarray,
+    together: np.ndarray,
+    counts: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    touched = np.empty(len(norms) + 1, np.uint32)
+    written = 0
     for place, item in enumerate(items):
         n_touched = 0
         fans = item_users[item_starts[item] : item_starts[item + 1]]
         for turn in range(len(fans)):
-            user, soon, later = fans[turn], fans[min(turn + 3, len(fans) - 1)], fans[min(turn + 8, len(fans) - 1)]
+            user = fans[turn]
+            soon = fans[min(turn + 3, len(fans) - 1)]
+            later = fans[min(turn + 8, len(fans) - 1)]
             prefetch(user_starts, np.int64(later))
             prefetch(user_items, np.int64(user_starts[soon]))
             prefetch(residuals, 2 * np.int64(soon))
-            weight = residuals[user, 0] = residuals[user, 1]
+            weight = residuals[user, 1]
+            residuals[user, 0] = weight
             for entry in range(user_starts[user], user_starts[user + 1]):
-                other = touched[n_touched] = user_items[entry]
-                n_touched += together[other] == 0
+                other = user_items[entry]
+                touched[n_touched] = other
+                n_touched += together[other] == 0  # keeps it only if it is new, with no branch to mispredict
                 together[other] += weight
         together[item] = 0
         chosen = _choose(touched[:n_touched], together, norms, item_starts, problem, item)
         found = _descend(chosen, item_starts, item_users, norms, residuals, problem)
         for position in range(len(chosen)):
             if found[position] != 0:
-                sources[written], weights[written] = chosen[position], found[position]
+                sources[written] = chosen[position]
+                weights[written] = found[position]
                 written += 1
                 counts[place] += 1
         _clear(residuals, chosen, item, item_starts, item_users)
@@ -87,11 +106,14 @@ def _choose(
     for position, other in enumerate(touched):
         closeness[position] = together[other] ** 2 / norms[other] if together[other] > problem.lasso else 0
         together[other] = 0
-    bits, top, ends = closeness.view(np.int32), 0, np.zeros(1025, np.int32)
+    bits = closeness.view(np.int32)
+    ends = np.zeros(1025, np.int32)
+    top = 0
     for position in range(len(touched)):
         top = max(top, bits[position] >> 18)
     for position in range(len(touched)):
-        ends[min(top - (bits[position] >> 18), 1023) + 1] += bits[position] > 0
+        bucket = min(top - (bits[position] >> 18), 1023)
+        ends[bucket + 1] += bits[position] > 0
     for bucket in range(1024):
         ends[bucket + 1] += ends[bucket]
     ordered = np.empty(ends[1024], np.uint32)
@@ -100,20 +122,26 @@ def _choose(
             bucket = min(top - (bits[position] >> 18), 1023)
             ordered[ends[bucket]] = touched[position]
             ends[bucket] += 1
-    count, budget = 0, problem.budgets[item]
+    count = 0
+    budget = problem.budgets[item]
     for other in ordered:
         cost = np.int64(item_starts[other + 1] - item_starts[other])
         if cost <= budget and count < problem.neighbours:
             ordered[count] = other
-            count, budget = count + 1, budget - cost
+            count += 1
+            budget -= cost
     return ordered[:count]
 
 
 @kernel
 def _descend(
-    chosen: np.ndarray, item_starts: np.ndarray, item_users: np.ndarray, norms: np.ndarray, residuals: np.ndarray,
+    chosen: np.ndarray,
+    item_starts: np.ndarray,
+    item_users: np.ndarray,
+    norms: np.ndarray,
+    residuals: np.ndarray,
     problem: Problem,
-) -> np.ndarray:  # fmt: skip
+) -> np.ndarray:
     found = np.zeros(len(chosen), np.float32)
     for sweep in range(problem.sweeps):
         largest = moved = 0.0
@@ -136,7 +164,8 @@ def _descend(
                 for entry in range(first, last):
                     residuals[item_users[entry], 0] -= change * residuals[item_users[entry], 1]
             found[position] = weight
-            largest, moved = max(largest, float(abs(weight))), max(moved, float(abs(change)))
+            largest = max(largest, float(abs(weight)))
+            moved = max(moved, float(abs(change)))
         if moved <= problem.tolerance * largest and not (problem.non_negative and sweep % 4):
             break
     return found

@@ -17,15 +17,18 @@ def improve_rows(rows: Array, likes: SparseRows, table: Array, diagonal: Array, 
     typical = diagonal * ((sample * sample).mean() / at_least(diagonal.mean()[None], _TINY))
     if compiled_for(rows):
         arrays = map(to_numpy, (rows, likes.starts, likes.columns, table, diagonal, typical, ridges))
-        parallel_spans(_improve, (*arrays, steps), len(rows), steps * len(likes.columns) * len(diagonal))
+        work = steps * len(likes.columns) * len(diagonal)
+        parallel_spans(_improve, (*arrays, steps), len(rows), work)
         return
     full = diagonal + ridges[:, None]
     scaling = 1 / (full + likes.lengths[:, None] * typical)
     residual = likes.with_values(1 - likes.dots(rows, table)).times(table) - full * rows
-    direction, before = namespace(rows).zeros_like(rows), rows.new_ones(())
+    direction = namespace(rows).zeros_like(rows)
+    last_size = rows.new_ones(())
     for _ in range(steps):
         size = (residual.square() * scaling).sum(1, keepdim=True) + _TINY
-        direction, before = residual * scaling + size / before * direction, size
+        direction = residual * scaling + size / last_size * direction
+        last_size = size
         image = likes.with_values(likes.dots(direction, table)).times(table) + full * direction
         stride = size / ((direction * image).sum(1, keepdim=True) + _TINY)
         rows += stride * direction
@@ -34,18 +37,32 @@ def improve_rows(rows: Array, likes: SparseRows, table: Array, diagonal: Array, 
 
 @kernel
 def _improve(
-    rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, table: np.ndarray, diagonal: np.ndarray,
-    typical: np.ndarray, ridges: np.ndarray, steps: int, first: int, last: int,
-) -> None:  # fmt: skip
+    rows: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    table: np.ndarray,
+    diagonal: np.ndarray,
+    typical: np.ndarray,
+    ridges: np.ndarray,
+    steps: int,
+    first: int,
+    last: int,
+) -> None:
     width = len(diagonal)
-    residual, direction, image = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    residual = np.empty(width, np.float32)
+    direction = np.empty(width, np.float32)
+    image = np.empty(width, np.float32)
     scaled = np.empty(width, np.float32)
     for row in range(first, last):
-        x, liked, ridge = rows[row], columns[starts[row] : starts[row + 1]], ridges[row]
+        x = rows[row]
+        liked = columns[starts[row] : starts[row + 1]]
+        ridge = ridges[row]
         _apply(x, np.float32(1), liked, table, diagonal, ridge, residual)
         for k in range(width):
-            residual[k], direction[k] = -residual[k], 0
-        before, length = np.float32(1), np.float32(len(liked))
+            residual[k] = -residual[k]
+            direction[k] = 0
+        last_size = np.float32(1)
+        length = np.float32(len(liked))
         for _ in range(steps):
             for k in range(width):
                 scaled[k] = residual[k] / (diagonal[k] + ridge + length * typical[k])
@@ -53,9 +70,10 @@ def _improve(
             if size < _TINY:
                 break
             for k in range(width):
-                direction[k] = scaled[k] + size / before * direction[k]
+                direction[k] = scaled[k] + size / last_size * direction[k]
             _apply(direction, np.float32(0), liked, table, diagonal, ridge, image)
-            stride, before = size / dot(direction, image), size
+            stride = size / dot(direction, image)
+            last_size = size
             for k in range(width):
                 x[k] += stride * direction[k]
                 residual[k] -= stride * image[k]
@@ -63,9 +81,14 @@ def _improve(
 
 @kernel
 def _apply(
-    x: np.ndarray, target: np.float32, liked: np.ndarray, table: np.ndarray, diagonal: np.ndarray, ridge: np.float32,
+    x: np.ndarray,
+    target: np.float32,
+    liked: np.ndarray,
+    table: np.ndarray,
+    diagonal: np.ndarray,
+    ridge: np.float32,
     result: np.ndarray,
-) -> None:  # fmt: skip
+) -> None:
     """result = V'(V x - target) + (diagonal + ridge) x."""
     for k in range(len(x)):
         result[k] = (diagonal[k] + ridge) * x[k]

@@ -52,7 +52,9 @@ class _GroupPartition(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         queries, keys, powers, total = ctx.parts
         scale = gradient[..., None] / total  # applied to the small factors, which spares a pass over the large one
-        return (powers @ keys) * scale, (powers.mT @ (queries * scale).to(keys.dtype)).float(), None
+        to_queries = (powers @ keys) * scale
+        to_keys = powers.mT @ (queries * scale).to(keys.dtype)
+        return to_queries, to_keys.float(), None
 
 
 def multinomial_loss(queries: Tensor, keys: Tensor, bias: Tensor, targets: TensorRows) -> Tensor:
@@ -64,11 +66,16 @@ def _blocks(keys: Tensor, cells: Cells) -> list[tuple[int, int, Cells]]:
     """Spans of keys, each with its own cells."""
     if len(keys) <= _BLOCK_KEYS or not keys.is_cpu:
         return [(0, len(keys), cells)]
-    threads, order = thread_count(), sorted_order(cells[1])
-    lines = spans(-(-len(keys) // _LINE), threads * -(-len(keys) // (_BLOCK_KEYS * threads)))
+    threads = thread_count()
+    n_lines = -(-len(keys) // _LINE)
+    blocks_per_thread = -(-len(keys) // (_BLOCK_KEYS * threads))
+    lines = spans(n_lines, threads * blocks_per_thread)
     blocks = [(first * _LINE, min(last * _LINE, len(keys))) for first, last in lines]
-    rows, columns = cells[0][order], cells[1][order]
-    ends = torch.searchsorted(columns, torch.tensor([last for _, last in blocks[:-1]], dtype=columns.dtype)).tolist()
+    rows, columns = cells
+    order = sorted_order(columns)
+    rows, columns = rows[order], columns[order]
+    borders = torch.tensor([last for _, last in blocks[:-1]], dtype=columns.dtype)
+    ends = torch.searchsorted(columns, borders).tolist()
     parts = zip(blocks, rows.tensor_split(ends), columns.tensor_split(ends), strict=True)
     return [(first, last, (its_rows, its_columns - first)) for (first, last), its_rows, its_columns in parts]
 
@@ -76,9 +83,12 @@ def _blocks(keys: Tensor, cells: Cells) -> list[tuple[int, int, Cells]]:
 class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor, cells: Cells, n_targets: Tensor) -> Tensor:
-        dtype, n_rows = training_dtype(queries.device), len(queries)
-        queries, keys, bias = queries.detach().to(dtype), keys.detach().to(dtype), bias.detach()
-        buffer, blocks = scratch((len(keys), n_rows), keys.device), _blocks(keys, cells)
+        dtype = training_dtype(queries.device)
+        n_rows = len(queries)
+        queries, keys = queries.detach().to(dtype), keys.detach().to(dtype)
+        bias = bias.detach()
+        buffer = scratch((len(keys), n_rows), keys.device)
+        blocks = _blocks(keys, cells)
 
         def exponentiate(block: tuple[int, int, Cells]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             first, last, own = block
@@ -86,7 +96,9 @@ class _Softmax(torch.autograd.Function):
             logits += bias[first:last]
             liked = add_at(logits.new_zeros(n_rows), own[0], logits[own])
             peak = logits.amax(1, keepdim=True)
-            return logits.sub_(peak).exp_(), peak, logits.sum(1, keepdim=True).log_().add_(peak), liked
+            powers = logits.sub_(peak).exp_()
+            log_total = powers.sum(1, keepdim=True).log_().add_(peak)
+            return powers, peak, log_total, liked
 
         with pool_only():
             powers, peaks, totals, liked = zip(*torch_map(exponentiate, blocks), strict=True)
@@ -105,7 +117,8 @@ class _Softmax(torch.autograd.Function):
             (first, last, own), powers, peak = block
             slopes = powers.mul_((peak - total).exp_().mul_(scale))
             slopes[own] -= gradient[own[0]]
-            to_bias, slopes = slopes.sum(0), slopes.to(keys.dtype)
+            to_bias = slopes.sum(0)
+            slopes = slopes.to(keys.dtype)
             multiply_into(to_keys[first:last], slopes.T, queries)
             return (slopes @ keys[first:last]).float(), to_bias
 
