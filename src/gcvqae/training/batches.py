@@ -31,7 +31,8 @@ def closest_in_blocks(vectors: Tensor, centres: Tensor) -> Tensor:
 
 def cut_into_shards(batches: tuple[Tensor, ...], count: int, log: TensorRows) -> list[list[Shard]]:
     parts = [batch.tensor_split(min(count, len(batch))) for batch in batches]
-    sizes = iter(torch.stack([log.lengths.take(users).sum() for shards in parts for users in shards]).tolist())
+    like_counts = torch.stack([log.lengths.take(users).sum() for shards in parts for users in shards])
+    sizes = iter(like_counts.tolist())
     return [[Shard(users, next(sizes)) for users in shards] for shards in parts]
 
 
@@ -42,7 +43,8 @@ def shuffled(members: Tensor, random: torch.Generator) -> Tensor:
 def shuffled_batches(log: TensorRows, size: int, random: torch.Generator, shards: int = 1) -> list[list[Shard]]:
     """Batches of nearly equal size, so that none is a noisy remnant."""
     users = shuffled(log.filled_rows(), random)
-    return cut_into_shards(users.tensor_split(-(-len(users) // size)), shards if users.is_cpu else 1, log)
+    n_batches = -(-len(users) // size)
+    return cut_into_shards(users.tensor_split(n_batches), shards if users.is_cpu else 1, log)
 
 
 @pool_only()
@@ -50,15 +52,18 @@ def groups_of_similar(
     users: Tensor, vectors_of: Callable[[Tensor], Tensor], random: torch.Generator, processes: ProcessGroup
 ) -> Tensor:
     """Groups x users, in random order, from one round of k-means. A few users come twice, to make groups equal."""
-    n_groups, users = -(-len(users) // GROUP_USERS), shuffled(users, random)
-    groups = torch.cat([users, users[: -len(users) % n_groups]]).view(n_groups, -1)
+    n_groups = -(-len(users) // GROUP_USERS)
+    users = shuffled(users, random)
+    n_repeated = -len(users) % n_groups
+    groups = torch.cat([users, users[:n_repeated]]).view(n_groups, -1)
 
     def regrouped(pool: Tensor) -> Tensors:
         vectors = by_blocks(vectors_of, pool.flatten())
-        order = closest_in_blocks(vectors, cluster_centres(vectors, len(pool), 1, closest_in_blocks)).argsort(
-            stable=True
-        )
+        centres = cluster_centres(vectors, len(pool), 1, closest_in_blocks)
+        order = closest_in_blocks(vectors, centres).argsort(stable=True)
         return {"users": pool.take(order).view_as(pool)}
 
-    pools = groups.tensor_split(min(n_groups, processes.size * -(-n_groups // (_POOL_GROUPS * processes.size))))
-    return shuffled(torch.cat([found["users"].to(users.device) for found in processes.map(regrouped, pools)]), random)
+    pools_per_rank = -(-n_groups // (_POOL_GROUPS * processes.size))
+    pools = groups.tensor_split(min(n_groups, processes.size * pools_per_rank))
+    similar = [found["users"].to(users.device) for found in processes.map(regrouped, pools)]
+    return shuffled(torch.cat(similar), random)

@@ -61,7 +61,8 @@ class ProcessGroup:
         results: list[Tensors] = [{} for _ in tasks]
         results[self.rank :: self.size] = own
         places = range(self.rank, len(tasks), self.size)
-        for received in self.exchange({f"{at}/{key}": part for at in places for key, part in results[at].items()}):
+        outgoing = {f"{at}/{key}": part for at in places for key, part in results[at].items()}
+        for received in self.exchange(outgoing):
             for name, part in received.items():
                 place, _, key = name.partition("/")
                 results[int(place)][key] = part
@@ -76,20 +77,24 @@ class ProcessGroup:
             dist.all_gather(sizes, torch.tensor([len(message), header_bytes]))
             others = {rank: _buffer(int(sizes[rank][0])) for rank in range(self.size) if rank != self.rank}
             transfers = [dist.irecv(buffer, rank) for rank, buffer in others.items()]
-            for transfer in transfers + [dist.isend(message, rank) for rank in others]:
+            transfers += [dist.isend(message, rank) for rank in others]
+            for transfer in transfers:
                 transfer.wait()  # type: ignore[union-attr]
         return [_unpacked(buffer, int(sizes[rank][1])) for rank, buffer in others.items()]
 
     def fewest(self, count: int) -> int:
         """The least that any rank has of something, such as threads."""
-        return min(int(found[""]) for found in self.map(lambda _: {"": torch.tensor(count)}, range(self.size)))
+        counts = self.map(lambda _: {"count": torch.tensor(count)}, range(self.size))
+        return min(int(found["count"]) for found in counts)
 
     def from_lead(self, make: Callable[[], Tensors]) -> Tensors:
         return self.map(lambda _: make(), [None])[0]
 
 
 def _buffer(size: int) -> Tensor:
-    return scratch((1, -(-size // 4)), torch.device("cpu"))[0].view(torch.uint8)[:size]
+    n_floats = -(-size // 4)
+    floats = scratch((1, n_floats), torch.device("cpu"))[0]
+    return floats.view(torch.uint8)[:size]
 
 
 def _packed(tensors: Tensors) -> tuple[Tensor, int]:
@@ -98,14 +103,19 @@ def _packed(tensors: Tensors) -> tuple[Tensor, int]:
     header = json.dumps([(name, _KINDS.index(tensor.dtype), tensor.shape) for name, tensor in named]).encode()
     parts = [tensor.detach().cpu().flatten().contiguous().view(torch.uint8) for _, tensor in named if tensor.numel()]
     parts.append(torch.frombuffer(bytearray(header), dtype=torch.uint8))
-    return torch.cat(parts, out=_buffer(sum(map(len, parts)))), len(header)
+    message = torch.cat(parts, out=_buffer(sum(map(len, parts))))
+    return message, len(header)
 
 
 def _unpacked(message: Tensor, header_bytes: int) -> Tensors:
-    tensors, start = {}, 0
-    for name, kind, shape in json.loads(message[-header_bytes:].numpy().tobytes()):
-        stop = start + math.prod(shape) * _KINDS[kind].itemsize
-        tensors[name], start = message[start:stop].view(_KINDS[kind]).view(shape), stop
+    header = json.loads(message[-header_bytes:].numpy().tobytes())
+    tensors = {}
+    start = 0
+    for name, kind, shape in header:
+        dtype = _KINDS[kind]
+        stop = start + math.prod(shape) * dtype.itemsize
+        tensors[name] = message[start:stop].view(dtype).view(shape)
+        start = stop
     return tensors
 
 

@@ -53,7 +53,8 @@ class Embedding(Layer):
         super().__init__()
         self.weight = nn.Parameter(large_empty((rows, width), torch.get_default_device()))
         self.scale = glorot_scale(rows, width) if scale is None else scale
-        self.rate, self.on_sphere = rate, on_sphere
+        self.rate = rate
+        self.on_sphere = on_sphere
         self.register_buffer("squares", torch.zeros(rows) if rate else None)  # saved, so that an update can go on
 
     def reset(self, random: torch.Generator) -> None:
@@ -71,7 +72,8 @@ class Embedding(Layer):
         """table[numbers]."""
         if step is None:
             return nn.functional.embedding(numbers, self.weight.detach())
-        return self.pool(TensorRows.ones_at(numbers.reshape(-1, 1), len(self.weight)), step).unflatten(0, numbers.shape)
+        one_hot = TensorRows.ones_at(numbers.reshape(-1, 1), len(self.weight))
+        return self.pool(one_hot, step).unflatten(0, numbers.shape)
 
     def mean_of_trained(self) -> Tensor:
         """The mean of the rows that have had an update."""
@@ -93,7 +95,8 @@ class _Pool(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         table, rows, terms = ctx.parts
         terms.append(GradientTerm(rows, gradient))
-        return None, rows.dots(gradient, table) if ctx.needs_input_grad[1] else None, None, None
+        to_values = rows.dots(gradient, table) if ctx.needs_input_grad[1] else None
+        return None, to_values, None, None
 
 
 class _Dots(torch.autograd.Function):

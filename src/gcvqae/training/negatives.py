@@ -35,7 +35,8 @@ def capped_chances(weights: Tensor, size: int) -> Tensor:
         return torch.zeros_like(weights)
     rest = weights.sort().values.cumsum(0)[-size:]
     # With the c heaviest certain, the others share size - c draws. The right c gives the largest scale.
-    return (weights * (torch.arange(1, size + 1, device=weights.device) / rest).max()).clamp(max=1)
+    scales = torch.arange(1, size + 1, device=weights.device) / rest
+    return (weights * scales.max()).clamp(max=1)
 
 
 class NegativeSampler:
@@ -48,7 +49,8 @@ class NegativeSampler:
         everything = size >= item_counts.count_nonzero()
         self.n_own = 0 if everything else int(size * own_share)
         chances = capped_chances(item_counts.double().sqrt(), size - self.n_own)
-        self.chances, self.random = chances.float(), random
+        self.chances = chances.float()
+        self.random = random
         self.ticks = torch.arange(round(float(chances.sum())), device=chances.device)
         self._exact_chances = chances
         self.shuffle()
@@ -60,23 +62,31 @@ class NegativeSampler:
 
     def draw(self, histories: TensorRows, n_groups: int, step: Step) -> Negatives:
         """Costs nothing that grows with the catalogue: it takes evenly spaced points along the summed chances."""
-        width, group_size = histories.width, len(histories) // n_groups
+        width = histories.width
+        group_size = len(histories) // n_groups
         phases = step.uniform(n_groups, 1).double().clamp_(1e-6, 1 - 1e-6)
         wide = self.order[torch.searchsorted(self.edges, self.ticks + phases).clamp_(max=width - 1)]
-        # Some of each group's likes, taken at random, nominate their items.
-        bounds, groups = histories.starts[::group_size, None], histories.rows // group_size
-        n_likes = bounds.diff(dim=0)
-        mixed = sorted_order(step.integers(2**_SHUFFLE_BITS, len(groups)).add_(groups << _SHUFFLE_BITS))
-        turns = torch.arange(self.n_own, device=histories.device).minimum(n_likes - 1)
-        drawn = _distinct(torch.cat([wide, histories.columns[mixed[bounds[:-1] + turns]]], 1), width)
 
+        # Some of each group's likes, taken at random, nominate their items.
+        bounds = histories.starts[::group_size, None]
+        groups = histories.rows // group_size
+        n_likes = bounds.diff(dim=0)
+        shuffle_keys = step.integers(2**_SHUFFLE_BITS, len(groups)).add_(groups << _SHUFFLE_BITS)
+        mixed = sorted_order(shuffle_keys)
+        turns = torch.arange(self.n_own, device=histories.device).minimum(n_likes - 1)
+        nominated = histories.columns[mixed[bounds[:-1] + turns]]
+        drawn = _distinct(torch.cat([wide, nominated], 1), width)
+
+        # With a range of keys for each group, one search finds every like in its own group's sample.
         keys = drawn + (width + 1) * torch.arange(n_groups, device=histories.device)[:, None]
         wanted = histories.columns.add(groups, alpha=width + 1)
         places = torch.searchsorted(keys.flatten(), wanted).clamp_(max=keys.numel() - 1)
         is_drawn = keys.take(places) == wanted
         counts = torch.zeros_like(keys).view(-1).scatter_add_(0, places, is_drawn.long()).view_as(keys)
         items = drawn.clamp(max=width - 1).long()
-        chances = 1 - (1 - self.chances.take(items)) * (1 - self.n_own / n_likes).clamp(min=0) ** counts
+        missed_by_wide = 1 - self.chances.take(items)
+        missed_by_likes = (1 - self.n_own / n_likes).clamp(min=0) ** counts
+        chances = 1 - missed_by_wide * missed_by_likes
         own = places.add_(histories.rows - groups, alpha=keys.shape[1])
         own = own.masked_fill_(~is_drawn, len(histories) * keys.shape[1])
         return Negatives(items, chances.masked_fill_(drawn == width, torch.inf), own)
@@ -87,4 +97,7 @@ def _distinct(numbers: Tensor, filler: int) -> Tensor:
     numbers = numbers.gather(1, sorted_order(numbers))
     numbers[:, 1:].masked_fill_(numbers.diff() == 0, filler)
     numbers = numbers.gather(1, sorted_order(numbers))
-    return numbers[:, : int((numbers < filler).sum(1).max())] if compiled_for(numbers) else numbers
+    if not compiled_for(numbers):
+        return numbers
+    most_distinct = int((numbers < filler).sum(1).max())
+    return numbers[:, :most_distinct]

@@ -30,7 +30,10 @@ class Step:
         return torch.randint(high, shape, generator=self.random, device=self.random.device)
 
     def dropout(self, values: Tensor, rate: float) -> Tensor:
-        return values * self.uniform(*values.shape).ge_(rate).div_(1 - rate) if rate else values
+        if not rate:
+            return values
+        is_kept = self.uniform(*values.shape).ge_(rate)
+        return values * is_kept.div_(1 - rate)
 
     def drop_entries(self, rows: TensorRows, rate: float) -> TensorRows:
         """Dropout for sparse rows."""
