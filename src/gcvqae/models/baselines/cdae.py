@@ -27,9 +27,11 @@ _BIAS_RATE = 0.01
 class CDAENetwork(ScoringNetwork[CDAE]):
     def __init__(self, options: CDAE, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
-        self.input, self.output = (Embedding(n_items, options.hidden, 0.01, options.learning_rate) for _ in range(2))
+        self.input = Embedding(n_items, options.hidden, 0.01, options.learning_rate)
+        self.output = Embedding(n_items, options.hidden, 0.01, options.learning_rate)
         self.users = Embedding(n_users, options.hidden, 0.0, options.learning_rate)
-        self.hidden_bias, self.output_bias = (nn.Parameter(torch.zeros(size)) for size in (options.hidden, n_items))
+        self.hidden_bias = nn.Parameter(torch.zeros(options.hidden))
+        self.output_bias = nn.Parameter(torch.zeros(n_items))
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)
@@ -56,18 +58,23 @@ class CDAENetwork(ScoringNetwork[CDAE]):
     def loss(self, histories: TensorRows, users: Tensor, sampler: NegativeSampler, step: Step) -> Tensor:
         """The logistic loss of every item, given a corrupted input."""
         options = self.options
-        nodes = self.users.gather(users, step) * (step.uniform(len(users), 1) >= options.user_dropout)
-        z = self.encode(step.drop_entries(histories.unit_rows(), options.corruption), nodes, step)
+        keeps_node = step.uniform(len(users), 1) >= options.user_dropout
+        nodes = self.users.gather(users, step) * keeps_node
+        corrupted = step.drop_entries(histories.unit_rows(), options.corruption)
+        z = self.encode(corrupted, nodes, step)
         negatives = sampler.draw(histories, 1, step)
         items, chances = negatives.items[0], negatives.chances[0]
         liked = self.output.dots(z, histories, step) + pick(self.output_bias, histories.columns)
         closed = negatives.without_own(torch.zeros_like(negatives.chances), len(users))[0]
-        others = torch.addmm(closed + pick(self.output_bias, items), z, self.output.gather(items, step).T)
+        other_biases = closed + pick(self.output_bias, items)
+        others = torch.addmm(other_biases, z, self.output.gather(items, step).T)
         misfit = softplus(-liked).sum() + options.negative_weight * softplus(others).sum(0) @ (1 / chances)
-        return (misfit + options.l2 * (z.square().sum() + nodes.square().sum())) / len(users)
+        size = z.square().sum() + nodes.square().sum()
+        return (misfit + options.l2 * size) / len(users)
 
     def learner(self, matrix: csr_array, run: Run) -> Learner:
-        log, random = TensorRows.on(self.device, matrix), run.random()
+        log = TensorRows.on(self.device, matrix)
+        random = run.random()
         sampler = NegativeSampler(self.item_counts, self.options.negatives, 0, random)
 
         def loss(shard: Shard, step: Step) -> Tensor:

@@ -23,17 +23,21 @@ _PRETRAINING_BATCH = 16384
 
 
 class CMNNetwork(UserTableNetwork[CMN]):
-    new_user_rate, new_user_l2 = 0.1, 0.5
+    new_user_rate = 0.1
+    new_user_l2 = 0.5
     block_pairs = 2**14
     neighbourhoods: Tensor
 
     def __init__(self, options: CMN, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
-        width, rate = options.width, options.vector_rate
-        self.users, self.items = Embedding(n_users, width, 0.05, rate), Embedding(n_items, width, 0.05, rate)  # m and e
+        width = options.width
+        rate = options.vector_rate
+        self.users = Embedding(n_users, width, 0.05, rate)  # m
+        self.items = Embedding(n_items, width, 0.05, rate)  # e
         self.external = Embedding(n_users, width, 0.01, rate / 20)  # c, which starts late and must not upset them
         self.between_hops = nn.ModuleList(Dense(width, width) for _ in range(options.hops - 1))
-        self.hidden, self.output = Dense(2 * width, width), nn.Parameter(torch.ones(width))  # U, b and v
+        self.hidden = Dense(2 * width, width)  # U and b
+        self.output = nn.Parameter(torch.ones(width))  # v
         self.register_buffer("neighbourhoods", torch.zeros(n_items, options.neighbours, dtype=torch.int32))
 
     def prepare_to_score(self) -> None:
@@ -43,11 +47,14 @@ class CMNNetwork(UserTableNetwork[CMN]):
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)
-        fans, cap = matrix.T.tocsr(), self.options.neighbours
+        fans = matrix.T.tocsr()
         items = entry_rows(fans)
-        users = fans.indices[np.argsort(items + np.random.default_rng(run.seed).random(fans.nnz))]
-        places, chosen = np.arange(fans.nnz) - fans.indptr[items], np.full((self.n_items, cap), _NOBODY)
-        chosen[items[places < cap], places[places < cap]] = users[places < cap]
+        shuffled_within_items = np.argsort(items + np.random.default_rng(run.seed).random(fans.nnz))
+        users = fans.indices[shuffled_within_items]
+        places = np.arange(fans.nnz) - fans.indptr[items]
+        fits = places < self.options.neighbours
+        chosen = np.full((self.n_items, self.options.neighbours), _NOBODY)
+        chosen[items[fits], places[fits]] = users[fits]
         self.neighbourhoods.copy_(torch.from_numpy(chosen))
         # The output starts as the pre-trained dot product, with every unit above its ReLU's knee.
         self.hidden.weight.data[:, : self.options.width] = torch.eye(self.options.width)
@@ -76,12 +83,16 @@ class CMNNetwork(UserTableNetwork[CMN]):
         absent = neighbours == _NOBODY
         if users is not None:
             absent = absent | (neighbours == users[:, None, :, None])
-        keys, values = (table.gather(neighbours[:, :, 0].clamp(min=0), step) for table in (self.users, self.external))
-        closed, anyone = absent * -1e4, ~absent.all(-1, keepdim=True)
+        stand_ins = neighbours[:, :, 0].clamp(min=0)  # an empty place reads user 0, and is masked
+        keys = self.users.gather(stand_ins, step)
+        values = self.external.gather(stand_ins, step)
+        closed = absent * -1e4
+        anyone = ~absent.all(-1, keepdim=True)
         m, e = m[:, None], e[:, :, None]
 
         def read(z: Tensor) -> Tensor:
-            return ((z @ keys.mT + closed).softmax(-1) * anyone) @ values
+            attention = (z @ keys.mT + closed).softmax(-1) * anyone
+            return attention @ values
 
         z = m + e
         o = read(z)
@@ -89,7 +100,8 @@ class CMNNetwork(UserTableNetwork[CMN]):
             z = (layer(z) + o).relu()
             o = read(z)
         of_pair, of_neighbours = self.hidden.weight.chunk(2, 1)  # U [m * e; o], without copying the two together
-        return ((linear(m * e, of_pair, self.hidden.bias) + linear(o, of_neighbours)).relu() @ self.output).mT
+        hidden = (linear(m * e, of_pair, self.hidden.bias) + linear(o, of_neighbours)).relu()
+        return (hidden @ self.output).mT
 
     def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
         return self.attend(users, self.items.gather(items), items, numbers)
@@ -103,7 +115,8 @@ class CMNNetwork(UserTableNetwork[CMN]):
         def loss(groups: int, step: Step) -> Tensor:
             pairs = sampler.draw(groups, step)
             m, e = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
-            return self.loss(self.attend(m, e, pairs.items, pairs.users, step), m, e, pairs)
+            scores = self.attend(m, e, pairs.items, pairs.users, step)
+            return self.loss(scores, m, e, pairs)
 
         optimiser = Optimiser(self, loss, self.options.learning_rate, run.random())
         return Learner.by_gradients(optimiser, lambda: sampler.batches(self.options.batch_size, shards=4))

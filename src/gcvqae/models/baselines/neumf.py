@@ -21,19 +21,21 @@ from gcvqae.training.step import Step
 
 
 class NeuMFNetwork(UserTableNetwork[NeuMF]):
-    new_user_rate, new_user_l2 = 0.03, 0.2
+    new_user_rate = 0.03
+    new_user_l2 = 0.2
 
     def __init__(self, options: NeuMF, n_users: int, n_items: int) -> None:
         super().__init__(options, n_users, n_items)
         factors = options.factors
         self.branches = [factors, 2 * factors]  # a row holds the product branch's vector, then the tower's
-        self.users, self.items = (
-            Embedding(rows, 3 * factors, 0.05, options.vector_rate) for rows in (n_users, n_items)
-        )
+        self.users = Embedding(n_users, 3 * factors, 0.05, options.vector_rate)
+        self.items = Embedding(n_items, 3 * factors, 0.05, options.vector_rate)
         # The first layer acts on the joined vectors, so it is a sum of two halves that need computing only once each.
-        self.user_half, self.item_half = Dense(2 * factors, 2 * factors), Dense(2 * factors, 2 * factors)
+        self.user_half = Dense(2 * factors, 2 * factors)
+        self.item_half = Dense(2 * factors, 2 * factors)
         self.second = Dense(2 * factors, factors)
-        self.product_weights, self.tower_output = nn.Parameter(torch.ones(factors)), Dense(factors, 1)
+        self.product_weights = nn.Parameter(torch.ones(factors))
+        self.tower_output = Dense(factors, 1)
 
     def prepare_to_score(self) -> None:
         super().prepare_to_score()
@@ -50,7 +52,8 @@ class NeuMFNetwork(UserTableNetwork[NeuMF]):
         return (product * self.product_weights) @ item_product.mT + of_tower
 
     def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
-        return self.join(users, *(part[items] for part in self.item_parts))
+        product, tower = self.item_parts
+        return self.join(users, product[items], tower[items])
 
     def pair_loss(self, liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
         return softplus(-liked).mean(-1) + NEGATIVES * (softplus(others) * usable).mean(-1)
@@ -63,10 +66,12 @@ class NeuMFNetwork(UserTableNetwork[NeuMF]):
 
         def loss(groups: int, step: Step) -> Tensor:
             pairs = sampler.draw(groups, step)
-            users, items = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            users = self.users.gather(pairs.users, step)
+            items = self.items.gather(pairs.items, step)
             scores = self.join(users, *self.split_items(items))
             size = users.square().sum(-1).mean() + items.square().sum(-1).mean()
-            return self.pair_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
+            misfit = self.pair_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean()
+            return misfit + self.options.l2 * size
 
         optimiser = Optimiser(self, loss, self.options.learning_rate, run.random())
         return Learner.by_gradients(optimiser, lambda: sampler.batches(self.options.batch_size, shards=4))

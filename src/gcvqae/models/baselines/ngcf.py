@@ -28,11 +28,13 @@ from gcvqae.training.step import Step
 class Propagation(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.of_sum, self.of_product = Dense(width, width), Dense(width, width)
+        self.of_sum = Dense(width, width)
+        self.of_product = Dense(width, width)
 
     def forward(self, own: Tensor, incoming: Tensor) -> Tensor:
         """LeakyReLU((L + I) E W1 + (L E * E) W2), where `incoming` is L E."""
-        return leaky_relu(self.of_sum(incoming + own).add_(self.of_product(incoming * own)), 0.2, inplace=True)
+        message = self.of_sum(incoming + own).add_(self.of_product(incoming * own))
+        return leaky_relu(message, 0.2, inplace=True)
 
 
 def concatenated(layers: list[Tensor]) -> Tensor:
@@ -40,7 +42,8 @@ def concatenated(layers: list[Tensor]) -> Tensor:
 
 
 class NGCFNetwork(PairwiseNetwork[NGCF]):
-    new_user_rate, new_user_l2 = 0.03, 0.2
+    new_user_rate = 0.03
+    new_user_l2 = 0.2
     propagated: Tensor
 
     def __init__(self, options: NGCF, n_users: int, n_items: int) -> None:
@@ -90,17 +93,20 @@ class NGCFNetwork(PairwiseNetwork[NGCF]):
         return self.items
 
     def learner(self, matrix: csr_array, run: Run) -> Learner:
-        graph = TensorRows.on(self.device, block_array([[None, matrix], [matrix.T, None]], format="csr"))
+        graph = TensorRows.on(self.device, block_array([[None, matrix], [matrix.T, None]], format="csr"))  # A
         graph = graph.unit_rows().scaled(graph.lengths.clamp(min=1).rsqrt())  # L = D^-1/2 A D^-1/2
         sampler = PairSampler(matrix, self.device)
 
         def loss(groups: int, step: Step) -> Tensor:
             pairs = sampler.draw(groups, step)
-            users, items = pairs.users, pairs.items + self.n_users
-            scores = block_dots(concatenated(self.propagate(graph, step)), users, items)
+            users = pairs.users
+            items = pairs.items + self.n_users
+            vectors = concatenated(self.propagate(graph, step))
+            scores = block_dots(vectors, users, items)
             sizes = self.nodes.weight.square().sum(1)
             size = sizes[users].mean() + sizes[items].mean()
-            return ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
+            misfit = ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean()
+            return misfit + self.options.l2 * size
 
         optimiser = Optimiser(self, loss, self.options.learning_rate, run.random())
         learner = Learner.by_gradients(optimiser, lambda: sampler.batches(self.options.batch_size, shards=1))

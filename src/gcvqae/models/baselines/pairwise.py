@@ -20,7 +20,9 @@ from gcvqae.training.step import Step
 
 NEGATIVES = 4
 USERS_PER_GROUP = 4
-_NEW_USER_STEPS, _NEW_USER_LIKES, _NEW_USER_NEGATIVES = 30, 16, 64
+_NEW_USER_STEPS = 30
+_NEW_USER_LIKES = 16
+_NEW_USER_NEGATIVES = 64
 _FEWEST_STEPS = 6  # in an epoch, or a small log would end its epochs with little learnt
 _STRIDE = 1_000_003  # a prime, so that stepping by it visits all of a history
 
@@ -43,29 +45,33 @@ class PairSampler:
 
     def batches(self, batch_size: int, shards: int) -> list[list[int]]:
         """The number of groups in each shard of each step, for as many likes as the log has."""
-        shards, batch_size = shards if self.cells.is_cpu else 1, min(batch_size, -(-len(self.cells) // _FEWEST_STEPS))
+        if not self.cells.is_cpu:
+            shards = 1
+        n_likes = len(self.cells)
+        batch_size = min(batch_size, -(-n_likes // _FEWEST_STEPS))
+        n_steps = -(-n_likes // batch_size)
         groups = -(-batch_size // (USERS_PER_GROUP * shards))
-        return [[groups] * shards] * -(-len(self.cells) // batch_size)
+        return [[groups] * shards] * n_steps
 
     def draw(self, groups: int, step: Step) -> Pairs:
         fans = self.fans
         liked = fans.rows[step.integers(len(self.cells), groups, 1)]
-        users = fans.columns[fans.starts[liked] + step.integers(2**62, groups, USERS_PER_GROUP) % fans.lengths[liked]]
+        places = step.integers(2**62, groups, USERS_PER_GROUP) % fans.lengths[liked]
+        users = fans.columns[fans.starts[liked] + places]
         others = self.catalogue[step.integers(len(self.catalogue), groups, NEGATIVES)]
-        return Pairs(
-            users.long(),
-            torch.cat([liked, others], 1),
-            ~among(self.cells, others[:, None] * fans.width + users[..., None]),
-        )
+        also_liked = among(self.cells, others[:, None] * fans.width + users[..., None])
+        return Pairs(users.long(), torch.cat([liked, others], 1), ~also_liked)
 
 
 def among(rising: Tensor, wanted: Tensor) -> Tensor:
-    return rising[torch.searchsorted(rising, wanted).clamp_(max=len(rising) - 1)] == wanted
+    places = torch.searchsorted(rising, wanted).clamp_(max=len(rising) - 1)
+    return rising[places] == wanted
 
 
 def ranking_loss(liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
     """BPR for each user: every liked score against every usable other."""
-    return (softplus(others[..., None, :] - liked[..., None]) * usable[..., None, :]).mean((-1, -2))
+    losses = softplus(others[..., None, :] - liked[..., None])
+    return (losses * usable[..., None, :]).mean((-1, -2))
 
 
 class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
@@ -95,23 +101,29 @@ class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
 
     def user_vectors(self, histories: TensorRows) -> Tensor:
         """Fit each user's own vector with all else frozen. A user's draws depend on their history alone."""
-        start, complete = self.new_user_start(histories), self.completer(histories)
+        start = self.new_user_start(histories)
+        complete = self.completer(histories)
         if not len(histories.columns):
             return complete(start)
-        own, random = start.clone().requires_grad_(), torch.Generator().manual_seed(0)
-        adam, cells = Adam([own], self.new_user_rate), histories.cells
-        lengths, rows = histories.lengths[:, None], torch.arange(len(histories), device=self.device)[:, None]
+        own = start.clone().requires_grad_()
+        random = torch.Generator().manual_seed(0)
+        adam = Adam([own], self.new_user_rate)
+        cells = histories.cells
+        lengths = histories.lengths[:, None]
+        has_likes = histories.lengths > 0
+        rows = torch.arange(len(histories), device=self.device)[:, None]
         draws = torch.arange(_NEW_USER_STEPS * _NEW_USER_LIKES, device=self.device) * _STRIDE
         for number, places in enumerate(draws.split(_NEW_USER_LIKES)):
             entries = histories.starts[:-1, None] + places % lengths.clamp(min=1)
             liked = histories.columns[entries.clamp_(max=len(histories.columns) - 1)].long()
-            others = torch.randint(self.n_items, (1, _NEW_USER_NEGATIVES), generator=random, device="cpu").to(
-                self.device
-            )
+            others = torch.randint(self.n_items, (1, _NEW_USER_NEGATIVES), generator=random, device="cpu")
+            others = others.to(self.device)
+            usable = ~among(cells, rows * self.n_items + others)
             with torch.enable_grad():
                 vectors = complete(own)
-                scores = self.pair_scores(vectors[:, None], liked)[:, 0], self.pair_scores(vectors[None], others)[0]
-                misfit = self.pair_loss(*scores, ~among(cells, rows * self.n_items + others)) * (lengths[:, 0] > 0)
+                of_liked = self.pair_scores(vectors[:, None], liked)[:, 0]
+                of_others = self.pair_scores(vectors[None], others)[0]
+                misfit = self.pair_loss(of_liked, of_others, usable) * has_likes
                 pull = self.new_user_l2 * (own - start).square() / lengths.clamp(min=1)
                 (gradient,) = torch.autograd.grad(misfit.sum() + pull.sum(), own)
             adam.rate = self.new_user_rate * (1 - number / _NEW_USER_STEPS)
@@ -120,7 +132,8 @@ class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
 
     def all_scores(self, vectors: Tensor, users: Tensor | None = None) -> Tensor:
         numbers = None if users is None else users[None]
-        blocks = torch.arange(self.n_items, device=self.device).split(max(1, self.block_pairs // len(vectors)))
+        block_items = max(1, self.block_pairs // len(vectors))
+        blocks = torch.arange(self.n_items, device=self.device).split(block_items)
         return torch.cat([self.pair_scores(vectors[None], items[None], numbers)[0] for items in blocks], 1)
 
     def score(self, histories: TensorRows) -> Tensor:

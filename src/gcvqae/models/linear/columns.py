@@ -17,8 +17,11 @@ from gcvqae.training.distributed import ProcessGroup, Tensors
 from gcvqae.training.run import Run
 from gcvqae.training.spectral import spectral_vectors
 
-_LIKES_PER_ROUND, _TASKS_PER_THREAD = 2_000_000, 8
-_MOST_TASTES, _ITEMS_PER_TASTE, _TASTE_WIDTH = 1000, 200, 32
+_LIKES_PER_ROUND = 2_000_000
+_TASKS_PER_THREAD = 8
+_MOST_TASTES = 1000
+_ITEMS_PER_TASTE = 200
+_TASTE_WIDTH = 32
 _PARTS = "counts", "sources", "weights"
 
 
@@ -26,7 +29,8 @@ def solve_columns(matrix: csr_array, problem_of: Callable[[csr_array], Problem],
     """Items x items weights, where column j predicts item j."""
     n_rounds = 1 + matrix.nnz // _LIKES_PER_ROUND
     n_tasks = _TASKS_PER_THREAD * run.processes.size * run.processes.fewest(thread_count())
-    solved, items = run.checkpoints.load("columns"), np.arange(matrix.shape[1])
+    solved = run.checkpoints.load("columns")
+    items = np.arange(matrix.shape[1])
     if n_rounds > 1:  # side by side, one item's regression finds the last one's data in cache
         solved = solved or run.processes.from_lead(lambda: {"order": _by_taste(matrix)})
         items = solved["order"].numpy()
@@ -48,17 +52,20 @@ def solve_columns(matrix: csr_array, problem_of: Callable[[csr_array], Problem],
 
 
 def _by_taste(matrix: csr_array) -> torch.Tensor:
-    counts, random = torch.from_numpy(column_lengths(matrix)), torch.Generator().manual_seed(0)
+    counts = torch.from_numpy(column_lengths(matrix))
+    random = torch.Generator().manual_seed(0)
     start = torch.randn(len(counts), _TASTE_WIDTH, generator=random)
     vectors = spectral_vectors(TensorRows.on("cpu", matrix), counts, start, rounds=3, processes=ProcessGroup())
-    sample = vectors[torch.randperm(len(vectors), generator=random)[: _ITEMS_PER_TASTE * _MOST_TASTES]]
-    centres = cluster_centres(sample, 1 + len(sample) // _ITEMS_PER_TASTE, 3, closest_in_blocks)
+    sampled_items = torch.randperm(len(vectors), generator=random)[: _ITEMS_PER_TASTE * _MOST_TASTES]
+    n_tastes = 1 + len(sampled_items) // _ITEMS_PER_TASTE
+    centres = cluster_centres(vectors[sampled_items], n_tastes, 3, closest_in_blocks)
     return sorted_order(closest_in_blocks(vectors, centres))
 
 
 def _reordered(matrix: csr_array, items: np.ndarray) -> csr_array:
     """The columns in the order of `items`, and each user placed by their middle item."""
-    matrix = csr_array((matrix.data, items.argsort().astype(np.int32)[matrix.indices], matrix.indptr), matrix.shape)
+    new_places = items.argsort().astype(np.int32)
+    matrix = csr_array((matrix.data, new_places[matrix.indices], matrix.indptr), matrix.shape)
     matrix.sort_indices()  # the values are all one, so it is harmless that they are shared
     middle_items = matrix.indices.take(matrix.indptr[:-1] + row_lengths(matrix) // 2, mode="clip")
     return matrix[middle_items.argsort(kind="stable")]
@@ -67,7 +74,8 @@ def _reordered(matrix: csr_array, items: np.ndarray) -> csr_array:
 def _weight_matrix(parts: Iterator[np.ndarray], items: np.ndarray) -> csr_array:
     """The parts come one by one, so that each is freed once used."""
     counts, sources, weights = parts
-    starts = np.append(0, counts.cumsum()).astype(np.int32 if len(weights) < 2**31 else np.int64)
+    index_type = np.int32 if len(weights) < 2**31 else np.int64
+    starts = np.append(0, counts.cumsum()).astype(index_type)
     by_target = csr_array((weights, items.astype(np.int32)[sources], starts), shape=(len(items), len(items)))
     del weights, sources
     by_target = by_target[items.argsort()]

@@ -27,7 +27,8 @@ from gcvqae.training.step import Step
 class InputLayer(nn.Module):
     def __init__(self, n_items: int, width: int) -> None:
         super().__init__()
-        self.table, self.bias = Embedding(n_items, width), nn.Parameter(torch.zeros(width))
+        self.table = Embedding(n_items, width)
+        self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: TensorRows, step: Step) -> Tensor:
         return input_layer(self.table.pool(x, step), self.bias)
@@ -44,7 +45,8 @@ class AutoencoderNetwork(Network[Autoencoder]):
         if isinstance(options, GCVQAEPaper):
             self.quantiser = Quantiser(options.codes, options.group_size, scale=0.5)
         self.decoder = Dense(options.latent, options.hidden)
-        self.output, self.output_bias = Embedding(n_items, options.hidden), nn.Parameter(torch.zeros(n_items))
+        self.output = Embedding(n_items, options.hidden)
+        self.output_bias = nn.Parameter(torch.zeros(n_items))
 
     def initialise(self, matrix: csr_array, run: Run) -> None:
         super().initialise(matrix, run)
@@ -54,7 +56,9 @@ class AutoencoderNetwork(Network[Autoencoder]):
 
     def loss_terms(self, histories: TensorRows, step: Step) -> dict[str, Tensor]:
         """Each weighted term of the loss, summed within a user."""
-        options, layers, terms = self.options, dict(self.named_parameters()), {}
+        options = self.options
+        layers = dict(self.named_parameters())
+        terms = {}
         x = step.drop_entries(histories.unit_rows(), options.dropout)
         features = self.inference(x, step)
         z = mu = latent_mean(features, layers)
@@ -62,7 +66,8 @@ class AutoencoderNetwork(Network[Autoencoder]):
             log_variance = self.log_variance(features)  # Equation 1
             sigma = (log_variance / 2).exp()
             zeta = self.correlation(x, step) if self.correlation else None  # Equation 4
-            z = mu + sigma * (step.normal(*mu.shape) if zeta is None else copula_noise(zeta, step))  # 5 and 6
+            noise = step.normal(*mu.shape) if zeta is None else copula_noise(zeta, step)
+            z = mu + sigma * noise  # Equations 5 and 6
             step.readings["sigma"] = sigma.detach().mean()
             if zeta is not None:
                 step.readings["zeta"] = zeta.detach().abs().mean()
@@ -70,7 +75,8 @@ class AutoencoderNetwork(Network[Autoencoder]):
                 divergence = (mu.square() + sigma.square() - 1 - log_variance).sum(1) / 2
                 if zeta is not None:
                     divergence = divergence - correlation_log_determinant(zeta) / 2
-                terms["kl"] = options.kl_weight * min(1, step.epochs_done / options.anneal_epochs) * divergence
+                annealing = min(1, step.epochs_done / options.anneal_epochs)
+                terms["kl"] = options.kl_weight * annealing * divergence
         if self.quantiser and isinstance(options, GCVQAEPaper):
             e = self.quantiser(z, step)  # Equation 8
             terms["codebook"] = options.alpha * (z.detach() - e).square().sum(1)  # Equation 9
@@ -80,10 +86,12 @@ class AutoencoderNetwork(Network[Autoencoder]):
         return terms | {"likelihood": likelihood}
 
     def learner(self, matrix: csr_array, run: Run) -> Learner:
-        log, random = TensorRows.on(self.device, matrix), run.random()
+        log = TensorRows.on(self.device, matrix)
+        random = run.random()
 
         def loss(shard: Shard, step: Step) -> Tensor:
-            return torch.stack(list(self.loss_terms(shard.histories(log), step).values())).sum(0).mean()
+            terms = self.loss_terms(shard.histories(log), step)
+            return torch.stack(list(terms.values())).sum(0).mean()
 
         def batches() -> list[list[Shard]]:
             """One shard each: the large matrix products keep every core busy by themselves."""
