@@ -53,3 +53,9 @@ def test_a_list_of_items(text, ids, write):
 @pytest.mark.parametrize("text", ["user_id,item_id,quantity\n1,5,0\n2,6,1\n", "1,5\n2,6\n", "1 5\n2 6\n"])
 def test_a_list_for_each_user(text, write, pairs):
     assert pairs(read_item_list(write(text))) == [("1", "5"), ("2", "6")]
+
+
+def test_a_row_that_groups_the_columns_of_an_items_file_is_passed_over(write):
+    catalogue = read_catalogue(write("Details,,Values\nitem_id,title,colour\nA1,Mug,red\nB2,Rug,blue\n"))
+    assert catalogue.ids.values.to_pylist() == ["A1", "B2"]
+    assert catalogue.attributes["colour"].to_pylist() == ["red", "blue"]

@@ -117,7 +117,18 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
         return start, False
     if options.header is not None:
         return start, options.header
-    return start, _is_header(rows[start], [row for row in rows[start + 1 :] if any(row)], options)
+    below = [row for row in rows[start + 1 :] if any(row)]
+    if _is_header(rows[start], below, options):
+        return start, True
+    if below and _names_id_and_title(below[0]):  # an items file, with a row that groups its columns on top
+        return rows.index(below[0], start + 1), True
+    return start, False
+
+
+def _names_id_and_title(row: list[str]) -> bool:
+    names_id = any(rank(cell, "item") in (0, 1) or plain(cell) == "id" for cell in row)
+    names_title = any(rank(cell, "title") in (0, 1, 2) or plain(cell) == "name" for cell in row)
+    return names_id and names_title
 
 
 def _heads_a_list(cell: str, options: ReadOptions) -> bool:
