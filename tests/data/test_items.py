@@ -59,3 +59,12 @@ def test_a_row_that_groups_the_columns_of_an_items_file_is_passed_over(write):
     catalogue = read_catalogue(write("Details,,Values\nitem_id,title,colour\nA1,Mug,red\nB2,Rug,blue\n"))
     assert catalogue.ids.values.to_pylist() == ["A1", "B2"]
     assert catalogue.attributes["colour"].to_pylist() == ["red", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("last_row", "ids"),
+    [("Total,,13", ["A1", "B2"]), ("item_id,title,price", ["A1", "B2"]), ("Total,Yoghurt,2", ["A1", "B2", "Total"])],
+)
+def test_a_total_or_a_repeated_header_is_no_item(last_row, ids, write):
+    catalogue = read_catalogue(write(f"item_id,title,price\nA1,Mug,4\nB2,Rug,9\n{last_row}\n"))
+    assert catalogue.ids.values.to_pylist() == ids

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.reading.columns import describe, find_column, named_column
-from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
+from gcvqae.data.reading.labels import TOTAL, Labels, index_ids, read_ids, read_labels
 from gcvqae.data.reading.names import plain, rank
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
@@ -77,9 +78,11 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     title = _title_column(table, options, free)
     columns = table.load(list(range(len(table.names))))
     labels = read_ids(columns[item], table, table.names[item])
-    keep = ~labels.blank_rows()
-    ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
     title_labels = read_labels(columns[title], table, table.names[title])
+    keep = ~labels.blank_rows()
+    if table.separator:
+        keep &= ~_rows_of_no_item(labels, title_labels, table.names[item])
+    ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
     titles = commonest_titles(title_labels, keep, indices, len(ids))
     last_rows = np.zeros(len(ids), np.int64)
     np.maximum.at(last_rows, indices, np.flatnonzero(keep))
@@ -90,6 +93,13 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     }
     filled = {name: values for name, values in attributes.items() if values.null_count < len(ids)}
     return Catalogue(ids, titles, filled)
+
+
+def _rows_of_no_item(ids: Labels, titles: Labels, id_name: str) -> np.ndarray:
+    """A repeated header, or a sheet's total. An item may be called Total too, but then it has a title."""
+    text = ids.text()
+    is_total = ids.rows(pc.match_substring_regex(text, TOTAL)) & titles.blank_rows()
+    return is_total | ids.rows(pc.equal(text, id_name))
 
 
 def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:

@@ -13,7 +13,7 @@ from gcvqae.data.spreadsheet import unguard_formulas
 from gcvqae.errors import GcvqaeError
 
 _PADDING = " \t\r\n\0\xa0\u202f\u3000\u200b\ufeff"
-_TOTAL = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt):?$"
+TOTAL = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt):?$"
 _INTEGER = r"^(0|-?[1-9]\d*)(\.0+)?$"
 
 
@@ -82,7 +82,7 @@ def read_ids(column: pa.ChunkedArray, table: RawTable, name: str) -> Labels:
     if pc.any(is_integer).as_py():
         # Among numbers alone, 17850.0 is 17850, and a sheet's "Total" or a float's "nan" is not an id.
         were_floats = pc.all(pc.match_substring(ids.filter(is_integer), ".")).as_py()
-        is_total = pc.and_(pc.match_substring_regex(ids, _TOTAL), table.separator is not None)
+        is_total = pc.and_(pc.match_substring_regex(ids, TOTAL), table.separator is not None)
         is_nan = pc.and_(pc.equal(pc.utf8_lower(ids), "nan"), were_floats)
         if pc.all(pc.or_(is_integer, pc.or_(is_total, is_nan))).as_py():
             ids = pc.if_else(is_integer, pc.replace_substring_regex(ids, r"\.0+$", ""), None)
