@@ -68,3 +68,13 @@ def test_a_row_that_groups_the_columns_of_an_items_file_is_passed_over(write):
 def test_a_total_or_a_repeated_header_is_no_item(last_row, ids, write):
     catalogue = read_catalogue(write(f"item_id,title,price\nA1,Mug,4\nB2,Rug,9\n{last_row}\n"))
     assert catalogue.ids.values.to_pylist() == ids
+
+
+def test_an_items_file_may_have_attributes_and_no_titles(write):
+    events = {"user": ["a", "a"], "item": ["A1", "B2"]}
+    items = write("item_id,colour\nA1,red\nB2,blue\n")
+    with pytest.raises(GcvqaeError, match="--title-column none"):
+        read(events, items=items)
+    log = read(events, items=items, title_column="none")
+    assert log.titles is None
+    assert log.catalogue.attributes["colour"].to_pylist() == ["red", "blue"]

@@ -58,9 +58,10 @@ def item_id_column(table: RawTable, options: ReadOptions) -> int:
     return named_column(table, "item", untitled) or 0
 
 
-def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int:
+def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int | None:
     if options.title_column is not None:
-        return find_column(table, options.title_column, "title_column")
+        is_declined = str(options.title_column).lower() == "none"
+        return None if is_declined else find_column(table, options.title_column, "title_column")
     best_named = named_column(table, "title", free)
     if best_named is not None and rank(table.names[best_named], "title") == 0:
         return best_named
@@ -69,7 +70,9 @@ def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int
     for place in (*called_name, best_named, *by_position):
         if place is not None:
             return place
-    raise GcvqaeError(f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME.")
+    raise GcvqaeError(
+        f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME, or --title-column none."
+    )
 
 
 def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
@@ -78,12 +81,12 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     title = _title_column(table, options, free)
     columns = table.load(list(range(len(table.names))))
     labels = read_ids(columns[item], table, table.names[item])
-    title_labels = read_labels(columns[title], table, table.names[title])
+    title_labels = None if title is None else read_labels(columns[title], table, table.names[title])
     keep = ~labels.blank_rows()
     if table.separator:
         keep &= ~_rows_of_no_item(labels, title_labels, table.names[item])
     ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
-    titles = commonest_titles(title_labels, keep, indices, len(ids))
+    titles = None if title_labels is None else commonest_titles(title_labels, keep, indices, len(ids))
     last_rows = np.zeros(len(ids), np.int64)
     np.maximum.at(last_rows, indices, np.flatnonzero(keep))
     attributes = {
@@ -95,10 +98,12 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     return Catalogue(ids, titles, filled)
 
 
-def _rows_of_no_item(ids: Labels, titles: Labels, id_name: str) -> np.ndarray:
+def _rows_of_no_item(ids: Labels, titles: Labels | None, id_name: str) -> np.ndarray:
     """A repeated header, or a sheet's total. An item may be called Total too, but then it has a title."""
     text = ids.text()
-    is_total = ids.rows(pc.match_substring_regex(text, TOTAL)) & titles.blank_rows()
+    is_total = ids.rows(pc.match_substring_regex(text, TOTAL))
+    if titles is not None:
+        is_total &= titles.blank_rows()
     return is_total | ids.rows(pc.equal(text, id_name))
 
 
