@@ -1,15 +1,14 @@
 """Accuracy on held-out users."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from harness import Split, header, row, run_peer, timed
 
 import gcvqae
 from gcvqae.evaluation.splits import split_log
-from gcvqae.fitting import fit
-from gcvqae.models import Hybrid
-from gcvqae.recommender import Recommender
-from gcvqae.training.run import Run
+from gcvqae.scoring.weights import part_of
 
 BASELINES = "wmf slim ease mult-vae gcvqae-paper gc-vae vq-vae gcvqae-star cdae ngcf neumf cmn"
 
@@ -45,9 +44,8 @@ def _trained_row(split: Split, model: str) -> None:
 
 def peers(split: Split) -> None:
     header("irspack", "settings", "NDCG@100", "fit")
-    runs = [("IALS", IALS[split.name])] + [
-        ("EDLAE", {"reg": reg, "dropout_p": p}) for reg, p in EDLAE.get(split.name, [])
-    ]
+    runs = [("IALS", IALS[split.name])]
+    runs += [("EDLAE", {"reg": reg, "dropout_p": p}) for reg, p in EDLAE.get(split.name, [])]
     if split.name in SLIM:
         runs.append(("SLIM", {"alpha": SLIM[split.name], "l1_ratio": 0.005}))
     for name, settings in runs:
@@ -55,27 +53,41 @@ def peers(split: Split) -> None:
         row(name, settings, found["ndcg@100"], f"{found['fit']:.1f} s")
 
 
+def _parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:
+    """Each part as a model of its own, by its label."""
+    models = {}
+    for source, part in hybrid.options.parts().items():
+        options = part.resolved(hybrid.log.liked)
+        weights = part_of(hybrid.saved.weights, source)
+        saved = replace(hybrid.saved, name=options.name, options=options.model_dump(), weights=weights)
+        label = f"{options.name} (sharp)" if source == "sharp" else options.name
+        models[label] = gcvqae.Recommender(saved, hybrid.device)
+    return models
+
+
 def parts(split: Split) -> None:
     header("hybrid", "NDCG@100")
     whole = gcvqae.load(split.model_file("hybrid"))
     row("whole", split.evaluate(whole)["ndcg@100"])
-    for part in whole.model.parts:
-        row(f"{part.label} alone", split.evaluate(Recommender(part, whole.log, whole.report))["ndcg@100"])
+    for label, part in _parts_of(whole).items():
+        row(f"{label} alone", split.evaluate(part)["ndcg@100"])
 
 
 def switches(split: Split) -> None:
     header("hybrid with", "NDCG@100")
     for switch in ("copula=false", "quantise=false"):
-        row(switch, split.evaluate(gcvqae.load(split.model_file("hybrid", "--set", switch)))["ndcg@100"])
+        model = gcvqae.load(split.model_file("hybrid", "--set", switch))
+        row(switch, split.evaluate(model)["ndcg@100"])
 
 
 def known_users(split: Split) -> None:
     """The training users each hide a fifth of their items."""
     header("users who were in training", "NDCG@100")
-    holdout = split_log(split.train, "interactions", seed=0).rows(slice(5000))
-    model, _ = fit(Hybrid(), holdout.train, Run())
-    for scorer in (model, *model.parts):
-        row(scorer.label, holdout.evaluate(scorer)["ndcg@100"])
+    holdout = split_log(split.train, "interactions", seed=0)
+    holdout = holdout.take(np.arange(min(len(holdout), 5000)))
+    whole = gcvqae.train(holdout.train, "hybrid")
+    for label, model in {"hybrid": whole, **_parts_of(whole)}.items():
+        row(label, holdout.evaluate(model.scorer)["ndcg@100"])
 
 
 def variety(split: Split) -> None:
@@ -91,16 +103,13 @@ def update(split: Split) -> None:
     header("model", "before", "updated", "retrained", "update", "retrain")
     log = split.train
     late = np.random.default_rng(0).random(len(log)) < 0.05
-    old, new = (
-        {
-            "user_id": log.users.values.take(log.user_indices[rows]),
-            "item_id": log.items.values.take(log.item_indices[rows]),
-        }
-        for rows in (~late, late)
-    )
+    users = log.users.values.take(log.user_indices)
+    items = log.items.values.take(log.item_indices)
+    events = pa.table({"user_id": users, "item_id": items})
+    old, new = events.filter(~late), events.filter(late)
     for name in ("hybrid", "gcvqae"):
-        before = gcvqae.train(pa.table(old), name)
-        updated, seconds = timed(gcvqae.update, before, pa.table(new))
+        before = gcvqae.train(old, name)
+        updated, seconds = timed(gcvqae.update, before, new)
         retrained = gcvqae.load(split.model_file(name))
         scores = (split.evaluate(model)["ndcg@100"] for model in (before, updated, retrained))
         row(name, *scores, f"{seconds:.1f} s", f"{retrained.report.seconds:.1f} s")

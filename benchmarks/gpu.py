@@ -10,7 +10,9 @@ from torch import nn
 
 import gcvqae
 
-BATCH, EPOCHS, CHECK_EVERY = 500, 200, 2
+BATCH = 500
+EPOCHS = 200
+CHECK_EVERY = 2
 
 
 class DenseMultVAE(nn.Module):
@@ -35,43 +37,53 @@ def _on_card(matrix: csr_array) -> torch.Tensor:
 def dense_curve(split: Split) -> Iterator[tuple[float, float]]:
     """NDCG@100 on the test users, and the seconds of training so far."""
     torch.manual_seed(0)
-    log, histories, seconds = _on_card(split.train.liked), _on_card(split.test[0]), 0.0
+    log = _on_card(split.train.liked)
+    histories = _on_card(split.test[0])
+    seconds = 0.0
     network = DenseMultVAE(log.shape[1]).cuda()
     adam = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
     for epoch in range(1, EPOCHS + 1):
         started = time.perf_counter()
         for users in torch.randperm(len(log), device="cuda").split(BATCH):
-            logits, divergence = network.train()(x := log[users].float())
+            x = log[users].float()
+            logits, divergence = network.train()(x)
             adam.zero_grad()
-            (0.2 * min(1, epoch / 20) * divergence - (logits.float().log_softmax(1) * x).sum(1)).mean().backward()
+            kl_weight = 0.2 * min(1, epoch / 20)
+            losses = kl_weight * divergence - (logits.float().log_softmax(1) * x).sum(1)
+            losses.mean().backward()
             adam.step()
         torch.cuda.synchronize()
         seconds += time.perf_counter() - started
         if epoch % CHECK_EVERY == 0:
             with torch.no_grad():
-                scores = network.eval()(histories.float())[0].float().masked_fill(histories, -torch.inf)
+                logits, _ = network.eval()(histories.float())
+                scores = logits.float().masked_fill(histories, -torch.inf)
             yield split.ndcg(scores.topk(100).indices.cpu().numpy()), seconds
 
 
 def gpu(split: Split) -> None:
     if not torch.cuda.is_available():
-        return print("There is no GPU.")
+        print("There is no GPU.")
+        return
     print(torch.cuda.get_device_name(), torch.__version__)
     next(dense_curve(split))  # both sides start with their kernels loaded
     gcvqae.train(split.train, epochs=1)
     header("job", "NDCG@100", "seconds")
     curve = list(dense_curve(split))
-    best = max(curve)[0]
-    row("dense Mult-VAE, best epoch", best, f"{max(curve)[1]:.2f}")
-    row("dense Mult-VAE, within 1% of that", *next((n, f"{s:.2f}") for n, s in curve if n >= 0.99 * best))
+    best, seconds = max(curve)
+    row("dense Mult-VAE, best epoch", best, f"{seconds:.2f}")
+    ndcg, seconds = next((ndcg, seconds) for ndcg, seconds in curve if ndcg >= 0.99 * best)
+    row("dense Mult-VAE, within 1% of that", ndcg, f"{seconds:.2f}")
     for epochs in range(1, 60):
         model, seconds = timed(gcvqae.train, split.train, "gcvqae", epochs=epochs)
-        if (ndcg := split.evaluate(model)["ndcg@100"]) >= best:
+        ndcg = split.evaluate(model)["ndcg@100"]
+        if ndcg >= best:
             break
     row(f"`gcvqae`, {epochs} epochs", ndcg, f"{seconds:.2f}")
     for name in ("gcvqae", "hybrid"):
         model, seconds = timed(gcvqae.train, split.train, name)
         row(f"`{name}`, default training", split.evaluate(model)["ndcg@100"], f"{seconds:.2f}")
-        row(f"`{name}`, top 100 for every user", "", f"{timed(model.recommend, all_users=True, k=100)[1]:.2f}")
-        model.save(path := WORK / "gpu.gcvqae")
-        row(f"`{name}`, that file on the CPU", split.evaluate(gcvqae.load(path, "cpu"))["ndcg@100"], "")
+        _, seconds = timed(model.recommend, all_users=True, k=100)
+        row(f"`{name}`, top 100 for every user", "", f"{seconds:.2f}")
+        on_cpu = gcvqae.load(model.save(WORK / f"gpu-{name}.gcvqae"))
+        row(f"`{name}`, that file on the CPU", split.evaluate(on_cpu)["ndcg@100"], "")

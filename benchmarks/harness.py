@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array, save_npz
 
 import gcvqae
-from gcvqae.data.matrix import row_lengths, take_rows
+from gcvqae.data.matrix import row_lengths
 from gcvqae.data.merging import under_items
 from gcvqae.evaluation.metrics import find_hits, user_metrics
 from gcvqae.evaluation.splits import split_log
@@ -59,12 +59,31 @@ def measured(*command: Any) -> tuple[str, float, float]:
 
 def run_peer(peer: str, split: "Split", job: str, **settings: Any) -> dict[str, float]:
     """Its timings, and the NDCG@100 of its lists if it made any."""
-    (lists := split.arrays / "lists.npy").unlink(missing_ok=True)
+    lists = split.arrays / "lists.npy"
+    lists.unlink(missing_ok=True)
     script = HERE / "peers" / f"run_{peer}.py"
-    figures = json.loads(
-        measured(peer_python(peer), script, split.arrays, job, json.dumps(settings))[0].rpartition("figures=")[2]
-    )
-    return figures | ({"ndcg@100": split.ndcg(np.load(lists))} if lists.exists() else {})
+    output, _, _ = measured(peer_python(peer), script, split.arrays, job, json.dumps(settings))
+    figures = json.loads(output.rpartition("figures=")[2])
+    if lists.exists():
+        figures["ndcg@100"] = split.ndcg(np.load(lists))
+    return figures
+
+
+def _write_split(log: gcvqae.Log, folder: Path) -> None:
+    """The likes alone, which is all that the peers take."""
+    holdout = split_log(log, "users", seed=0)
+    users = holdout.train.users.values
+    test_users = users.take(holdout.users)
+    parts = {
+        "train": (users, holdout.train.liked),
+        "history": (test_users, holdout.queries.histories.liked.to_scipy()),
+        "target": (test_users, holdout.wanted),
+    }
+    folder.mkdir()
+    for part, (row_ids, matrix) in parts.items():
+        rows, items = matrix.nonzero()
+        table = pa.table({"user_id": row_ids.take(rows), "item_id": holdout.train.items.values.take(items)})
+        write_tables([table], folder / f"{part}.csv")
 
 
 @dataclass
@@ -80,20 +99,13 @@ class Split:
         """DATA/NAME holds a ready split, or the publisher's files, of which a fifth of the users are held out."""
         if (data / name / "target.csv").exists():
             return cls(name, (data / name).resolve(), models)
-        if not (folder := WORK / name).exists():
+        folder = WORK / name
+        if not folder.exists():
             if name == "amazon-beauty":
                 log = gcvqae.read(data / name / "Beauty.txt")
             else:
-                log = gcvqae.load_public(name, data, **({"min_rating": 4} if name == "ml-1m" else {}))
-            held = split_log(log, "users", seed=0)
-            folder.mkdir()
-            parts = {"train": held.train, "history": held.queries.histories, "target": held.targets}
-            for part, matrix in parts.items():
-                rows, items = matrix.nonzero()
-                users = log.users.values.take(rows if part == "train" else held.users[rows])
-                write_tables(
-                    [pa.table({"user_id": users, "item_id": log.items.values.take(items)})], folder / f"{part}.csv"
-                )
+                log = gcvqae.load_public(name, data, min_rating=4 if name == "ml-1m" else None)
+            _write_split(log, folder)
         return cls(name, folder, models)
 
     @cached_property
@@ -102,10 +114,10 @@ class Split:
 
     @cached_property
     def test(self) -> tuple[csr_array, csr_array]:
-        history, target = (
-            under_items(gcvqae.read(self.folder / f"{p}.csv"), self.train.items) for p in ("history", "target")
-        )
-        return take_rows(history.liked, history.users.find(target.users)), target.liked
+        history = under_items(gcvqae.read(self.folder / "history.csv"), self.train.catalogue)
+        target = under_items(gcvqae.read(self.folder / "target.csv"), self.train.catalogue)
+        histories = history.histories.take(history.users.find(target.users))
+        return histories.liked.to_scipy(), target.liked
 
     @cached_property
     def arrays(self) -> Path:
@@ -123,33 +135,43 @@ class Split:
         return model.evaluate(self.folder / "target.csv", self.folder / "history.csv")
 
     def history_codes(self, count: int) -> list[list[int]]:
-        return [items.tolist() for items in np.split(self.test[0].indices, self.test[0].indptr[1:-1])[:count]]
+        """The first test histories, as the items' indices."""
+        histories = self.test[0]
+        return [items.tolist() for items in np.split(histories.indices, histories.indptr[1:-1])[:count]]
 
     def _path(self, model: str, *words: str) -> Path:
         return self.models / f"{'_'.join([self.name, model, *words])}.gcvqae"
 
     def trained(self, model: str, *words: str) -> tuple[Path, float, float]:
         """The file that `gcvqae train` writes, its seconds and its peak gigabytes."""
-        path, log = self._path(model, *words), self.folder / "train.csv"
-        return path, *measured(sys.executable, "-m", "gcvqae", "train", log, "-o", path, "--model", model, *words)[1:]
+        path = self._path(model, *words)
+        arguments = ["train", self.folder / "train.csv", "-o", path, "--model", model, *words]
+        _, seconds, peak = measured(sys.executable, "-m", "gcvqae", *arguments)
+        return path, seconds, peak
 
     def model_file(self, model: str, *words: str) -> Path:
         """The same file, trained only if no earlier job has."""
-        return path if (path := self._path(model, *words)).exists() else self.trained(model, *words)[0]
+        path = self._path(model, *words)
+        if not path.exists():
+            self.trained(model, *words)
+        return path
 
 
 def agreement(model: gcvqae.Recommender, users: list[Any], k: int) -> str:
     """How much of the lists that come from scoring every item is in those that the model gives."""
     found = model.recommend(users, k=k)
-    with patch("gcvqae.kernels.shortlist.LARGE_CATALOGUE", 2**31):
-        exact = model.recommend(users, k=k)
+    with patch("gcvqae.scoring.index.LARGE_CATALOGUE", 2**31):
+        # A scorer decides on shortlists as it is built, so this takes a new one.
+        exhaustive = gcvqae.Recommender(replace(model.saved, weights=dict(model.saved.weights)), model.device)
+        exact = exhaustive.recommend(users, k=k)
     found_pairs, exact_pairs = (set(zip(lists["user_id"], lists["item_id"], strict=True)) for lists in (found, exact))
     return f"{len(found_pairs & exact_pairs) / len(exact_pairs):.2%}"
 
 
 def timed(action: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, float]:
     started = time.perf_counter()
-    return action(*arguments, **keywords), time.perf_counter() - started
+    result = action(*arguments, **keywords)
+    return result, time.perf_counter() - started
 
 
 def row(*cells: Any) -> None:

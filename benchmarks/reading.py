@@ -42,7 +42,7 @@ def write_log(path: Path, rows: int, prefixes: tuple[str, str]) -> None:
 
 def measure(reader: str, path: Path) -> tuple[float, float, tuple[int, int, int]]:
     """Seconds, peak megabytes, and the numbers of rows, users and items."""
-    # pyarrow imports pandas on first use where it is installed, so both readers load it before the clock starts.
+    # pyarrow imports pandas on first use where it is installed, so both readers load it before timing starts.
     import pandas as pd
 
     if reader == "gcvqae":
@@ -54,8 +54,9 @@ def measure(reader: str, path: Path) -> tuple[float, float, tuple[int, int, int]
     else:
         start = time.perf_counter()
         frame = pd.read_csv(path)
-        (user_codes, users), (_, items) = pd.factorize(frame["user_id"]), pd.factorize(frame["item_id"])
-        found = len(user_codes), len(users), len(items)
+        user_indices, users = pd.factorize(frame["user_id"])
+        _, items = pd.factorize(frame["item_id"])
+        found = len(user_indices), len(users), len(items)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return seconds, peak / 1e6, found

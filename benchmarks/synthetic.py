@@ -16,17 +16,23 @@ def synthetic_log(folder: Path, rows: int, n_items: int | None = None) -> Path:
 
     Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
     """
-    random, n_users, n_items = np.random.default_rng(0), rows // 20, n_items or rows // 100
-    if (path := folder / f"synthetic-{rows}-{n_items}.parquet").exists():
+    n_users = rows // 20
+    n_items = n_items or rows // 100
+    path = folder / f"synthetic-{rows}-{n_items}.parquet"
+    if path.exists():
         return path
+    random = np.random.default_rng(0)
     n_tastes = max(1, n_items // ITEMS_PER_TASTE)
-    tastes, user_ids = random.integers(n_tastes, size=(n_users, 2)), random.permutation(n_users)
+    tastes = random.integers(n_tastes, size=(n_users, 2))
+    user_ids = random.permutation(n_users)
     item_ids = random.permutation(n_items + n_tastes)  # so that neighbours in taste are not neighbours in memory
 
     def block(size: int) -> pa.Table:
         users = (random.random(size) ** 1.5 * n_users).astype(np.int64)
-        items, source = (random.random(size) ** 3 * n_items).astype(np.int64), random.random(size)
-        items += (source < 0.8) * (tastes[users, (source > 0.6).astype(int)] - items % n_tastes)
+        items = (random.random(size) ** 3 * n_items).astype(np.int64)
+        source = random.random(size)
+        taste = tastes[users, (source > 0.6).astype(int)]
+        items += (source < 0.8) * (taste - items % n_tastes)  # an item's taste is its remainder
         return pa.table({"user_id": user_ids[users], "item_id": item_ids[items]})
 
     write_tables((block(min(_BLOCK_ROWS, rows - start)) for start in range(0, rows, _BLOCK_ROWS)), path)
