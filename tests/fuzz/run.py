@@ -15,6 +15,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,16 +26,15 @@ import safetensors.numpy
 import gcvqae
 from gcvqae.data.reading.catalogues import read_catalogue
 from gcvqae.data.reading.item_lists import read_item_list
-from gcvqae.io import tensor_file
+from gcvqae.io import tensor_file, version_1
 
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**62, 1e30, -1e30, 1e-30, np.nan, np.inf]
 VALUES = [*NUMBERS, None, True, "", "x", [], [1, 0], [np.nan, 1], {}, {"a": {}}, [{}]]
-CELLS = [
-    "1", "2", "007", "1.5", "1,5", "-1", "inf", "nan", "1e400", "2024-01-31", "99999999", "20241399", "1700000000", "0",
-    "#", "sep=;", "00:00", "é", "²", "\0", "", '"', '""', " ", "a b", '"x,y"', "31/01/2024 25:00", "1 Jan 24", "user",
-    "item", "Total", "'=a", "9" * 30, "2024-01-31T10:00+99:00", "0000-00-00", "1.234,5", "-1e308", "\ufeff", "{",
-    "1/2/3 4:5 PM", "x" * 5000,
-]  # fmt: skip
+CELLS = ["1", "2", "007", "1.5", "1,5", "-1", "inf", "nan", "1e400", "0", "9" * 30, "1.234,5", "-1e308", "²"]
+CELLS += ["2024-01-31", "99999999", "20241399", "1700000000", "00:00", "31/01/2024 25:00", "1 Jan 24"]
+CELLS += ["2024-01-31T10:00+99:00", "0000-00-00", "1/2/3 4:5 PM"]
+CELLS += ["#", "sep=;", "é", "\0", "", '"', '""', " ", "a b", '"x,y"', "'=a", "\ufeff", "{", "x" * 5000]
+CELLS += ["user", "item", "Total", "dislike", "refund"]
 HEADS = ["", "user,item", "user,item,rating,date", "item,user,qty,title,event", "item_id", "id,name", "user,item,time"]
 READING = [{}] * 6 + [{"header": False}, {"layout": "lists"}, {"min_user_items": 2}, {"separator": "§"}]
 READING += [
@@ -44,7 +44,8 @@ READING += [
     {"decimal": "comma"},
     {"encoding": "utf-16"},
 ]
-MODELS = sorted(Path(__file__).parent.parent.glob("released/*/*.gcvqae"))
+RELEASED = sorted(Path(__file__).parent.parent.glob("released/*/*.gcvqae"))
+OPTIONAL_ARRAYS = ["titles/bytes", "attributes", "histories/times", "events/times", "events/kinds", "events/likes"]
 
 
 def scrambled(content, chance):
@@ -56,7 +57,8 @@ def scrambled(content, chance):
 
 
 def changed_array(array, chance):
-    if (kind := chance.randrange(6)) == 0:
+    kind = chance.randrange(6)
+    if kind == 0:
         return array.astype(chance.choice([np.uint8, np.int32, np.int64, np.uint64, np.float16, np.float64, bool]))
     if kind == 1:
         return chance.choice([array.ravel(), array.ravel()[:0], array.ravel()[1:], array[None], array.T])
@@ -68,34 +70,85 @@ def changed_array(array, chance):
     return array
 
 
+@cache
+def saved_again(released, folder):
+    """A released model in the present format."""
+    return gcvqae.load(released).save(folder / f"{released.parent.name}-{released.name}")
+
+
+@cache
+def with_every_section(folder):
+    """Version 1 had no kinds of event, weights or attributes, so none of its files brings them."""
+    events = {"user": list("aabbcc"), "item": [1, 2, 2, 3, 1, 3], "time": range(6), "rating": [5, 4, 5, 1, 4, 5]}
+    events |= {"event": ["view", "buy", "dislike"] * 2, "quantity": [1, 2, 3] * 2}
+    items = {"id": [1, 2, 3, 4], "title": list("wxyz"), "price": [1.5, None, 2, 3], "tags": [["a"], [], None, ["b"]]}
+    model = gcvqae.train(gcvqae.read(events, items=items), "popular", device="cpu")
+    return model.save(folder / "every-section.gcvqae")
+
+
+def sound_file(folder, chance):
+    released = chance.choice(RELEASED)
+    kind = chance.random()
+    if kind < 0.4:
+        return released
+    return saved_again(released, folder) if kind < 0.85 else with_every_section(folder)
+
+
+def change_something(arrays, metadata, chance):
+    name = chance.choice(sorted(arrays))
+    record = chance.choice([key for key in ("options", "report", "reading") if key in metadata])
+    kind = chance.random()
+    if kind < 0.6:
+        with np.errstate(all="ignore"):
+            arrays[name] = np.array(changed_array(arrays[name], chance), order="C")
+    elif kind < 0.65:
+        new_name = chance.choice([*sorted(arrays), *OPTIONAL_ARRAYS])
+        arrays[new_name] = arrays.pop(name)
+    elif kind < 0.9 and metadata[record].startswith('{"'):
+        fields = json.loads(metadata[record])
+        fields[chance.choice(sorted(fields))] = chance.choice(VALUES)
+        metadata[record] = json.dumps(fields)
+    else:
+        texts = [json.dumps(chance.choice(VALUES)), chance.choice(RELEASED).stem, "[" * 9999]
+        metadata[chance.choice(sorted(metadata))] = chance.choice(texts)
+
+
 def model_file(path, chance):
-    """A released file with something changed and a fitting checksum, as someone who crafts one would make it."""
-    arrays, metadata = tensor_file.read(chance.choice(MODELS))
+    """A file of either version with something changed and a fitting checksum, as if someone had crafted it."""
+    file = tensor_file.TensorFile(sound_file(path.parent, chance))
+    metadata = file.metadata
+    checksum = version_1.checksum if metadata["format_version"] == "1" else tensor_file.checksum
+    arrays = file.read_all(checksum=checksum)
     for _ in range(chance.choice([1, 1, 2])):
-        name, key, kind = chance.choice(sorted(arrays)), chance.choice(sorted(metadata)), chance.random()
-        if kind < 0.6:
-            with np.errstate(all="ignore"):
-                arrays[name] = np.array(changed_array(arrays[name], chance), order="C")
-        elif kind < 0.65:
-            arrays[chance.choice([*sorted(arrays), "titles/bytes", "histories/times"])] = arrays.pop(name)
-        elif kind < 0.9 and metadata[key := chance.choice(["options", "report"])].startswith('{"'):
-            fields = json.loads(metadata[key])
-            metadata[key] = json.dumps(fields | {chance.choice(sorted(fields)): chance.choice(VALUES)})
-        else:
-            metadata[key] = chance.choice([json.dumps(chance.choice(VALUES)), chance.choice(MODELS).stem, "[" * 9999])
-    content = safetensors.numpy.save(arrays, metadata | {"checksum": tensor_file.checksum(metadata, arrays)})
-    path.write_bytes(scrambled(content[:3000], chance) + content[3000:] if chance.random() < 0.05 else content)
-    model = gcvqae.load(path, "cpu")
+        change_something(arrays, metadata, chance)
+    content = safetensors.numpy.save(arrays, metadata | {"checksum": checksum(metadata, arrays)})
+    if chance.random() < 0.05:
+        content = scrambled(content[:3000], chance) + content[3000:]
+    path.write_bytes(content)
+    query(gcvqae.load(path))
+
+
+def query(model):
     items = model.items[:3]
-    model.recommend(history=items, variety=0.5), model.similar_items(items), model.explain(items, history=items[:2])
-    json.dumps(model.describe()), model.recommend(model.users[:2]), model.similar_users(model.users[:1])
+    model.recommend(history=items, variety=0.5)
+    model.similar_items(items)
+    model.explain(items, history=items[:2])
+    list(model.item_attributes())
+    json.dumps(model.describe())
+    if model.users:
+        model.recommend(model.users[:2])
+        model.similar_users(model.users[:1])
+        list(model.events(model.users[0]))
 
 
 def log_file(path, chance):
-    names, separator = chance.choice(HEADS).split(","), chance.choice([",", ";", "\t", " ", "::", "|"])
-    width, pool = len(names) if names[0] else chance.randint(1, 4), chance.sample(CELLS, chance.randint(1, 6))
+    names = chance.choice(HEADS).split(",")
+    separator = chance.choice([",", ";", "\t", " ", "::", "|"])
+    width = len(names) if names[0] else chance.randint(1, 4)
+    pool = chance.sample(CELLS, chance.randint(1, 6))
     widths = [width if chance.random() < 0.9 else chance.randint(0, 5) for _ in range(chance.randint(0, 5))]
-    rows, kind = [chance.choices([*pool, "1", "2"], k=count) for count in widths], chance.random()
+    rows = [chance.choices([*pool, "1", "2"], k=count) for count in widths]
+    kind = chance.random()
     if kind < 0.75:
         lines = [separator.join(row) + chance.choice(["\n", "\n", "\r\n", "\r"]) for row in [names, *rows]]
         content = "".join(lines).encode(chance.choice(["utf-8"] * 8 + ["utf-16"]))
@@ -106,33 +159,45 @@ def log_file(path, chance):
     else:
         kinds = [pool, NUMBERS[:10], NUMBERS[10:], [None, True], [b"\xff"], [[1]], [np.datetime64(10**17, "us")]]
         columns = {name: chance.choices(chance.choice(kinds), k=len(rows)) for name in names}
-        pyarrow.parquet.write_table(pa.table(columns), buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        pyarrow.parquet.write_table(pa.table(columns), buffer)
         content = buffer.getvalue()
     path.write_bytes(scrambled(content, chance) if chance.random() < 0.2 else content)
-    found = chance.choice([gcvqae.read] * 4 + [read_catalogue, read_item_list])(path, **chance.choice(READING))
+    reader = chance.choice([gcvqae.read] * 4 + [read_catalogue, read_item_list])
+    found = reader(path, **chance.choice(READING))
     if isinstance(found, gcvqae.Log):
         json.dumps(found.describe())
 
 
+def fault_of(error):
+    """Its kind, and the last line of ours that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [frame for frame in frames if frame.filename.endswith(".py") and "site-packages" not in frame.filename][-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+
+
 if __name__ == "__main__":
-    target, seconds, seed = {"model": model_file, "log": log_file}[sys.argv[1]], float(sys.argv[2]), int(*sys.argv[3:])
+    target = {"model": model_file, "log": log_file}[sys.argv[1]]
+    seconds = float(sys.argv[2])
+    seed = int(sys.argv[3]) if len(sys.argv) > 3 else 0
     resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
     warnings.simplefilter("error", RuntimeWarning)
     faulthandler.enable()
-    path, outcomes, deadline = Path(tempfile.mkdtemp()) / "input", Counter(), time.monotonic() + seconds
+    path = Path(tempfile.mkdtemp()) / "input"
+    outcomes = Counter()
+    deadline = time.monotonic() + seconds
     print(f"Inputs are kept in {path.parent}")
     while time.monotonic() < deadline:
         faulthandler.dump_traceback_later(20, exit=True)
+        seed += 1
         try:
-            target(path, random.Random(seed := seed + 1))
+            target(path, random.Random(seed))
             outcomes["a result"] += 1
         except gcvqae.GcvqaeError:
             outcomes["a refusal"] += 1
         except Exception as error:
-            frame = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame[0]][
-                -1
-            ]
-            outcomes[fault := f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"] += 1
+            fault = fault_of(error)
+            outcomes[fault] += 1
             if outcomes[fault] == 1:
                 print(f"seed {seed}: {fault}: {str(error)[:200]}", flush=True)
                 path.with_name(f"seed-{seed}").write_bytes(path.read_bytes())
