@@ -18,20 +18,22 @@ TINY = {"width": 8, "hidden": 8, "latent": 10, "factors": 4, "codes": 16, "neigh
 def shop_events(shoppers, n_items):
     """The synthetic shop, cut to its most liked items."""
     log = gcvqae.sample_shop(shoppers)
-    log = log.select(np.isin(log.item_indices, np.argsort(-log.liked.sum(0), kind="stable")[:n_items]))
+    most_liked = np.argsort(-log.liked.sum(0), kind="stable")[:n_items]
+    log = log.select(np.isin(log.item_indices, most_liked))
     return log, {"user_id": log.users.values.take(log.user_indices), "item_id": log.items.values.take(log.item_indices)}
 
 
-def train(name, events):
+def train(name, events, **reading):
     values = {key: value for key, value in TINY.items() if key in registry()[name].model_fields}
-    return gcvqae.train(pa.table(events), options_for(name, values), device="cpu")
+    return gcvqae.train(gcvqae.read(pa.table(events), **reading), options_for(name, values), device="cpu")
 
 
 def freeze(folder, name, model, histories=True):
-    model.save(path := folder / f"{name}.gcvqae", histories=histories)
-    model = gcvqae.load(path, "cpu")
+    path = model.save(folder / f"{name}.gcvqae", histories=histories)
+    model = gcvqae.load(path)
     queries = [{"history": model.items[:3], "k": 5}, {"history": [], "k": 2}]
-    queries += [{"users": model.users[:2], "k": 5}] * histories
+    if histories:
+        queries.append({"users": model.users[:2], "k": 5})
     expected = {
         "options": model.options.model_dump(),
         "sizes": [len(model.users), len(model.items), len(model.log)],
@@ -41,8 +43,8 @@ def freeze(folder, name, model, histories=True):
     path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 
 
-if __name__ == "__main__":
-    (folder := Path(__file__).with_name(gcvqae.__version__)).mkdir()
+def freeze_all(folder):
+    folder.mkdir()
     log, events = shop_events(150, 40)
     for name in registry():
         freeze(folder, name, train(name, events))
@@ -55,3 +57,13 @@ if __name__ == "__main__":
         "timestamp": 1.6e9 + 1e4 * log.item_indices * random.random(len(log)),
     }
     freeze(folder, "hybrid-rated-timed-titled", train("hybrid", rich))
+    # The rest of what a file can hold: kinds of event, weights, attributes, and an item that has no events.
+    rich["event"] = random.choice(["view", "purchase", "dislike"], len(log), p=[0.6, 0.3, 0.1])
+    rich["quantity"] = random.integers(1, 4, len(log))
+    ids = np.append(np.unique(log.item_indices), len(log.items))
+    items = pa.table({"item_id": ids, "title": [f"Item {item}" for item in ids], "price": ids / 2})
+    freeze(folder, "hybrid-kinds-attributes", train("hybrid", rich, items=items))
+
+
+if __name__ == "__main__":
+    freeze_all(Path(__file__).with_name(gcvqae.__version__))
