@@ -10,7 +10,7 @@ from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.reading.columns import describe, find_column, named_column
 from gcvqae.data.reading.labels import TOTAL, Labels, index_ids, read_ids, read_labels
-from gcvqae.data.reading.names import plain, rank
+from gcvqae.data.reading.names import name_fit, plain
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
 from gcvqae.data.reading.table import RawTable
@@ -48,13 +48,13 @@ def item_id_column(table: RawTable, options: ReadOptions) -> int:
         return find_column(table, options.item_column, "item_column")
     if not table.names:
         raise GcvqaeError("The table has no columns.")
-    fits = [rank(name, "item") for name in table.names]
+    fits = [name_fit(name, "item") for name in table.names]
     if 0 in fits:
         return fits.index(0)
     names = list(map(plain, table.names))
     if "id" in names:
         return names.index("id")
-    untitled = [place for place, name in enumerate(table.names) if rank(name, "title") not in (0, 1)]
+    untitled = [place for place, name in enumerate(table.names) if name_fit(name, "title") not in (0, 1)]
     return named_column(table, "item", untitled) or 0
 
 
@@ -63,7 +63,7 @@ def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int
         is_declined = str(options.title_column).lower() == "none"
         return None if is_declined else find_column(table, options.title_column, "title_column")
     best_named = named_column(table, "title", free)
-    if best_named is not None and rank(table.names[best_named], "title") == 0:
+    if best_named is not None and name_fit(table.names[best_named], "title") == 0:
         return best_named
     called_name = [place for place in free if plain(table.names[place]) == "name"]
     by_position = [] if table.has_header else free

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from gcvqae.data.reading.names import ROLES, plain, rank
+from gcvqae.data.reading.names import ROLES, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.shape import is_number
 from gcvqae.data.reading.table import RawTable, shown
@@ -33,7 +33,7 @@ def find_column(table: RawTable, wanted: str | int, option: str) -> int:
 
 def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
     """The free column whose name fits the role best."""
-    all_fits = {place: rank(table.names[place], role) for place in free}
+    all_fits = {place: name_fit(table.names[place], role) for place in free}
     fits = {place: fit for place, fit in all_fits.items() if fit is not None}
     best = [place for place, fit in fits.items() if fit == min(fits.values())]
     if len(best) > 1 and role not in ("title", "event"):

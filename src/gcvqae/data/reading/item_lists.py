@@ -7,7 +7,7 @@ from gcvqae.data.log import Log
 from gcvqae.data.reading.catalogues import item_id_column
 from gcvqae.data.reading.events import read, read_table
 from gcvqae.data.reading.labels import read_ids
-from gcvqae.data.reading.names import rank
+from gcvqae.data.reading.names import name_fit
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
@@ -27,7 +27,7 @@ def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) 
     id_columns = Reading(columns=earlier.columns if earlier else {})
     table = open_table(source, expecting_ids(checked, id_columns), one_column=True)
     checked = recalled(checked, id_columns, table)
-    names_users = checked.user_column is not None or any(rank(name, "user") is not None for name in table.names)
+    names_users = checked.user_column is not None or any(name_fit(name, "user") is not None for name in table.names)
     if len(table.names) > 1 and (names_users or not table.has_header):
         return read_table(table, checked)
     place = item_id_column(table, checked)

@@ -47,7 +47,7 @@ def plain(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def rank(name: str, role: str) -> int | None:
+def name_fit(name: str, role: str) -> int | None:
     """How well a name fits a role, 0 being best, or None if it does not."""
     name = plain(name)
     return next((place for place, pattern in enumerate(_PATTERNS[role]) if re.fullmatch(pattern, name)), None)

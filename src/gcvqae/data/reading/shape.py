@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from gcvqae.data.reading.names import ROLES, plain, rank
+from gcvqae.data.reading.names import ROLES, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import split_rows
 from gcvqae.data.reading.table import shown
@@ -86,7 +86,7 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
 
 def _roles_named(row: list[str], options: ReadOptions) -> set[str]:
     cells = [cell for cell in row[:200] if len(cell) < 80 and not is_number(cell)]
-    roles = {role for role in ROLES for cell in cells if rank(cell, role) is not None}
+    roles = {role for role in ROLES for cell in cells if name_fit(cell, role) is not None}
     for role in ("user", "item"):
         asked = plain(str(getattr(options, f"{role}_column") or ""))
         if asked and asked in map(plain, cells):
@@ -107,7 +107,7 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
             width = _usual_length([row for row in rows[named[0] :] if any(row)])[0]
             return next((place for place in named if len(rows[place]) == width), named[0]), True
         for place, row in enumerate(rows[:_HEADER_ROWS]):
-            if len(row) == 1 and rank(row[0], "item") == 0 and all(len(below) < 2 for below in rows[place:]):
+            if len(row) == 1 and name_fit(row[0], "item") == 0 and all(len(below) < 2 for below in rows[place:]):
                 return place, True
     filled = [sum(map(bool, row)) for row in rows]
     least = 2 if sum(count > 1 for count in filled) >= sum(count == 1 for count in filled) else 1
@@ -126,14 +126,14 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
 
 
 def _names_id_and_title(row: list[str]) -> bool:
-    names_id = any(rank(cell, "item") in (0, 1) or plain(cell) == "id" for cell in row)
-    names_title = any(rank(cell, "title") in (0, 1, 2) or plain(cell) == "name" for cell in row)
+    names_id = any(name_fit(cell, "item") in (0, 1) or plain(cell) == "id" for cell in row)
+    names_title = any(name_fit(cell, "title") in (0, 1, 2) or plain(cell) == "name" for cell in row)
     return names_id and names_title
 
 
 def _heads_a_list(cell: str, options: ReadOptions) -> bool:
     """Stricter than for a table: in a bare list, "book" is more likely an id than a heading."""
-    return rank(cell, "item") in (0, 1) or bool(_LIST_HEADING.fullmatch(plain(cell))) or cell == options.item_column
+    return name_fit(cell, "item") in (0, 1) or bool(_LIST_HEADING.fullmatch(plain(cell))) or cell == options.item_column
 
 
 def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
@@ -145,7 +145,7 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
     familiar = [name for name in names if _roles_named([name], options) or plain(name) == "id"]
     if 2 * len(familiar) > len(names):
         return True
-    if any(rank(name, role) == 0 for name in names for role in ("user", "item")):
+    if any(name_fit(name, role) == 0 for name in names for role in ("user", "item")):
         return True
     if not below:
         return False
