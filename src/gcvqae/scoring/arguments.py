@@ -11,7 +11,7 @@ import pyarrow as pa
 from gcvqae.data.account import Reading
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.log import Log
-from gcvqae.data.reading.names import plain, rank
+from gcvqae.data.reading.names import name_fit, plain
 from gcvqae.errors import GcvqaeError
 
 _FILE_ENDINGS = (
@@ -107,9 +107,9 @@ def _is_dict_of_columns(mapping: Mapping[Any, Any], reading: Reading) -> bool:
 
     def naming(role: str) -> set[str]:
         trained_on = plain(reading.columns.get(role, ""))
-        return {name for name in names if rank(name, role) is not None or plain(name) == trained_on != ""}
+        return {name for name in names if name_fit(name, role) is not None or plain(name) == trained_on != ""}
 
     item_names = naming("item")
-    if any(rank(name, "item") == 0 or plain(name) in ("item", "sku") for name in item_names):
+    if any(name_fit(name, "item") == 0 or plain(name) in ("item", "sku") for name in item_names):
         return True
     return bool(item_names) and bool(naming("user") - item_names)

@@ -2,7 +2,7 @@
 
 from gcvqae.data.account import Reading
 from gcvqae.data.catalogue import Catalogue
-from gcvqae.data.reading.names import rank
+from gcvqae.data.reading.names import name_fit
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.io.saved_model import LazyLog, SavedModel, empty_log
 from gcvqae.kernels.arrays import to_numpy
@@ -49,5 +49,7 @@ def _without_values(reading: Reading) -> Reading:
     """A condition may name a person, unless it is about kinds of event."""
     event_column = reading.columns.get("event")
     conditions = zip(reading.where, ReadOptions(where=reading.where).conditions, strict=True)
-    kept = [text for text, (column, _, _) in conditions if column == event_column or rank(column, "event") is not None]
+    kept = [
+        text for text, (column, _, _) in conditions if column == event_column or name_fit(column, "event") is not None
+    ]
     return reading.model_copy(update={"where": tuple(kept)})
