@@ -98,6 +98,13 @@ def variety(split: Split) -> None:
         row(str(amount), found["ndcg@10"], f"{found['coverage@10']:.1%}", f"{found['novelty@10']:.2f}")
 
 
+def sharing(split: Split) -> None:
+    header("hybrid", "NDCG@100", "items")
+    whole = gcvqae.load(split.model_file("hybrid"))
+    for label, model in (("whole", whole), ("copy for sharing", whole.for_sharing())):
+        row(label, split.evaluate(model)["ndcg@100"], f"{len(model.catalogue):,}")
+
+
 def update(split: Split) -> None:
     """A random 5% of the training rows arrive late."""
     header("model", "before", "updated", "retrained", "update", "retrain")

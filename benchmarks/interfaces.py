@@ -71,7 +71,7 @@ def interfaces(split: Split) -> None:
             None,
         ),
         "Export user codes": (
-            model.user_indices,
+            model.user_codes,
             ["export", path, "--what", "user-codes", "-o", WORK / "codes.parquet"],
             None,
         ),
@@ -86,6 +86,16 @@ def interfaces(split: Split) -> None:
 
         for name, (call, words, asked) in features.items():
             row(name, _median(call), _command(*words), _median(lambda asked=asked: request(*asked)) if asked else "")
+
+
+def one_command(split: Split) -> None:
+    """A whole `recommend --user`, taking turns with an import of PyTorch."""
+    path = split.model_file("hybrid")
+    ours = "-m", "gcvqae", "recommend", path, "--user", gcvqae.load(path).users[0]
+    turns = [[measured(sys.executable, *words)[1] for words in (ours, ("-c", "import torch"))] for _ in range(8)]
+    command, importing = np.median(turns[1:], axis=0)
+    header("`gcvqae recommend --user`", "`import torch`", "ratio")
+    row(f"{command:.2f} s", f"{importing:.2f} s", f"{command / importing:.2f}")
 
 
 def start_up(split: Split) -> None:

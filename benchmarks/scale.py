@@ -1,6 +1,6 @@
 """How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-FOLDER keeps the logs and models, which take 6 GB. The jobs are growth, default and requests.
+FOLDER keeps the logs and models, which take 6 GB. The jobs are growth, default, requests and first.
 """
 
 import sys
@@ -14,6 +14,15 @@ from synthetic import synthetic_log
 import gcvqae
 
 FOLDER = Path(sys.argv[1]).resolve()
+_FIRST_ANSWER = """
+import sys, time
+started = time.perf_counter()
+import gcvqae
+model = gcvqae.load(sys.argv[1])
+loaded = time.perf_counter()
+model.recommend(history=sys.argv[2:])["item_id"]
+print(loaded - started, time.perf_counter() - loaded)
+"""
 
 
 def train(log: Path, model: str, *words: Any) -> tuple[Path, float, float]:
@@ -45,11 +54,27 @@ def default() -> None:
     row(f"{seconds:.0f} s", f"{peak:.1f} GB", len(report.epochs), *scores)
 
 
+def _wide_hybrid() -> Path:
+    """It has as many items as the largest models of `growth`, and a tenth of their rows."""
+    log = synthetic_log(FOLDER, 10**7, n_items=10**6)
+    path = FOLDER / f"{log.stem}-hybrid.gcvqae"
+    return path if path.exists() else train(log, "hybrid", "--epochs", 2)[0]
+
+
+def first_answer() -> None:
+    """In a fresh process, with the file in the page cache. Loading includes the imports."""
+    header("file", "load", "first answer after it", "both", "peak memory")
+    path = _wide_hybrid()
+    runs = [measured(sys.executable, "-c", _FIRST_ANSWER, path, *gcvqae.load(path).items[:20]) for _ in range(5)]
+    loading, answering = np.median([list(map(float, output.split())) for output, _, _ in runs], axis=0)
+    times = (f"{seconds:.2f} s" for seconds in (loading, answering, loading + answering))
+    row(f"{path.stat().st_size / 1e9:.1f} GB", *times, f"{runs[-1][2]:.1f} GB")
+
+
 def requests() -> None:
-    """With the largest models of `growth`, and a hybrid that has as many items and a tenth of the rows."""
     header("model", "items", "median", "99th percentile", "of the exact top 10", "lists a second in a batch")
     paths = [FOLDER / f"synthetic-{10**8}-{10**6}-{name}.gcvqae" for name in ("gcvqae", "sparse-ease")]
-    for path in [*paths, train(synthetic_log(FOLDER, 10**7, n_items=10**6), "hybrid", "--epochs", 2)[0]]:
+    for path in [*paths, _wide_hybrid()]:
         model = gcvqae.load(path)
         users = model.log.users.values[:: len(model.log.users) // 5000].to_pylist()
         histories = [model.history(user)["item_id"] for user in users[::10]]
@@ -66,5 +91,6 @@ def requests() -> None:
         )
 
 
-for job in sys.argv[2:] or ("growth", "default", "requests"):
-    {"growth": growth, "default": default, "requests": requests}[job]()
+JOBS = {"growth": growth, "default": default, "requests": requests, "first": first_answer}
+for job in sys.argv[2:] or JOBS:
+    JOBS[job]()

@@ -85,15 +85,24 @@ def _id_histories(split: Split) -> list[list[Any]]:
 
 
 def throughput(split: Split) -> None:
-    header("server", "requests a second", "median", "99th percentile", "failed")
+    header("server", "requests a second", "median", "99th percentile", "failed", "MB at first", "MB after")
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
     port, script = free_port(), HERE / "peers/run_implicit.py"
-    with _server(port, peer_python("implicit"), script, split.arrays, "serve", json.dumps({"port": port})):
-        row("implicit ALS", *_figures(_start_wrk(port, split.history_codes(2000), LOAD_SECONDS)))
+    with _server(port, peer_python("implicit"), script, split.arrays, "serve", json.dumps({"port": port})) as server:
+        _load_row("implicit ALS", server, port, split.history_codes(2000))
     port = free_port()
-    with our_server(port, split.model_file("hybrid")):
-        row("hybrid", *_figures(_start_wrk(port, _id_histories(split), LOAD_SECONDS)))
+    with our_server(port, split.model_file("hybrid")) as server:
+        _load_row("hybrid", server, port, _id_histories(split))
+
+
+def _load_row(name: str, server: subprocess.Popen[bytes], port: int, histories: list[list[Any]]) -> None:
+    at_first = _megabytes(server)
+    row(name, *_figures(_start_wrk(port, histories, LOAD_SECONDS)), at_first, _megabytes(server))
+
+
+def _megabytes(server: subprocess.Popen[bytes]) -> int:
+    return round(psutil.Process(server.pid).memory_info().rss / 1e6)
 
 
 def swaps(split: Split) -> None:
@@ -113,7 +122,7 @@ def swaps(split: Split) -> None:
             target.write_bytes(content)
             target.replace(live)
             time.sleep(max(0, started + (swap + 0.95) * SWAP_SECONDS / SWAPS - time.monotonic()))
-            memory.append(round(psutil.Process(server.pid).memory_info().rss / 1e6))
+            memory.append(_megabytes(server))
         header("requests a second", "median", "99th percentile", "failed", "reloads", "MB after each swap")
         figures = _figures(wrk)
         with urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
@@ -210,5 +219,4 @@ def fairness(split: Split) -> None:
         for name, heavy in loads.items():
             waits, statuses = _waits_beside(port, cheap, heavy)
             figures = (round(wait) for wait in np.percentile(waits, [50, 99, 100]))
-            memory = round(psutil.Process(server.pid).memory_info().rss / 1e6)
-            row(name, len(statuses), ", ".join(map(str, set(statuses))), *figures, memory)
+            row(name, len(statuses), ", ".join(map(str, set(statuses))), *figures, _megabytes(server))

@@ -72,11 +72,13 @@ def queries(split: Split) -> None:
     header("model", "top 10 for one history, median", "top 100 for every user", "of the exact top 10", "top 100")
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
+    paths = {name: split.model_file(name) for name in ("hybrid", "gcvqae", "wmf")}  # so that no training comes between
     peer = run_peer("implicit", split, "query")
     row("implicit ALS", f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", "", "")
     histories = [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(500)]
-    for name in ("hybrid", "gcvqae", "wmf"):
-        model = gcvqae.load(split.model_file(name))
+    for name, path in paths.items():
+        model = gcvqae.load(path)
+        model.warm_up()
         latency = np.median([timed(model.recommend, history=items)[1] for items in histories])
         seconds = timed(model.recommend, all_users=True, k=100)[1]
         exact = (agreement(model, model.users[::12], k) for k in (10, 100))
