@@ -1,6 +1,8 @@
 """Compiled kernels are cached, but stale or damaged code never runs."""
 
 import importlib
+import os
+import subprocess
 import sys
 
 import numba
@@ -54,3 +56,13 @@ def test_kernels_run_where_nothing_can_be_written(start, monkeypatch):
 
     monkeypatch.setattr("tempfile.TemporaryFile", read_only)  # how numba tries a folder
     assert [start(1), start(1)] == [False, False]
+
+
+def test_the_run_that_compiles_gives_the_weights_of_later_runs(tmp_path):
+    program = (
+        "import gcvqae; model = gcvqae.train(gcvqae.sample_shop(1000), 'sparse-ease', epochs=1);"
+        "print(model.saved.weights['weights.values'].tobytes().hex())"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in range(2))
+    assert len(first) > 1000 and hash(first) == hash(second)

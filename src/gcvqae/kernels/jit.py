@@ -11,8 +11,13 @@ from numba.core import cgutils
 
 from gcvqae.kernels.cache import KernelCache
 
-# Reordering lets sums use vector instructions. Infinities and NaN keep their meaning.
-_SETTINGS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_SETTINGS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},  # so that sums use vector instructions; inf and NaN keep their meaning
+    # Or a caller would use a callee's own build when just compiled, and another when cached. Their sums differ.
+    "forceinline": True,
+}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
