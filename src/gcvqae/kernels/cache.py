@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _PREFIX = "gcvqae-"
@@ -72,6 +73,11 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         folder = Path(self.cache_path, _PREFIX + _source_digest(Path(inspect.getfile(function)).parent))
         self._cache_file = _CheckedFile(str(folder), self._impl.filename_base, self._impl.locator.get_source_stamp())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba's own first loads all of its compiler, which takes a quarter of a second and 60 MB."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # on a full disk, the kernel still runs
