@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from gcvqae.kernels import buffers, graph, nearest, products, ridge, row_updates, rowwise, softmax, top_k
 from gcvqae.kernels.dense import all_dots, dots_at
+from gcvqae.kernels.screening import ScreenedTable
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.kernels.twister import Twister
@@ -259,3 +260,24 @@ def test_graph_products_and_their_gradients():
     assert_close(
         *(torch.autograd.grad(result.sin().sum(), vectors) for result in (found, expected)), atol=1e-4, rtol=1e-4
     )
+
+
+def test_signed_log():
+    values = torch.cat([torch.randn(3, 50) * 10.0 ** torch.randint(-9, 9, (3, 50)), torch.zeros(3, 1)], 1)
+    expected = (values.double().abs() * 100).log1p().copysign(values).float()
+    assert_close(torch.from_numpy(rowwise.signed_log(values.numpy(), 100)), expected, atol=2e-7, rtol=1e-6)
+    assert_close(rowwise.signed_log(values, 100), expected, atol=2e-7, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_left", [0, 3, 40, 900])
+@pytest.mark.parametrize("query_length", [0, 0.01, 10])
+def test_screening_keeps_the_exact_best(n_left, query_length):
+    random = np.random.default_rng(n_left)
+    table = (random.normal(size=(1001, 32)) * random.uniform(0, 1, (1001, 1))).astype(np.float32)
+    query = random.normal(size=(1, 32)).astype(np.float32) * np.float32(query_length)
+    offsets = np.full((1, 1001), -np.inf, np.float32)
+    offsets[0, random.permutation(1001)[:n_left]] = random.normal(size=n_left).round(1)
+    rows, sums = ScreenedTable(table).leaders(query, offsets, 40)
+    exact = (query @ table.T + offsets)[0]
+    assert set(np.argsort(-exact, kind="stable")[: min(40, n_left)]) <= set(rows[0]) and rows.size <= min(n_left, 80)
+    assert_near(sums[0], exact[rows[0]])

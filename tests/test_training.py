@@ -20,7 +20,8 @@ from gcvqae.training.run import Run, running
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(shop):
-    holdout, trainer = validation_split(shop, 0), trainer_for(GCVQAE(), shop, Run())
+    overshooting = GCVQAE(learning_rate=0.05)  # so that the last epoch is clearly not the best
+    holdout, trainer = validation_split(shop, 0), trainer_for(overshooting, shop, Run())
     fitted = trainer.fit(holdout.train, validation=holdout)
     curve = [epoch["ndcg@100"] for epoch in fitted.trace.epochs]
     assert fitted.trace.best_epoch == np.argmax(curve) + 1 < len(curve) < trainer.schedule.max_epochs
