@@ -40,6 +40,9 @@ def pack_columns(columns: dict[str, pa.Array]) -> np.ndarray:
 
 
 def unpack_columns(stream: np.ndarray) -> dict[str, pa.Array]:
-    batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+    try:
+        batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+    except (OSError, StopIteration) as error:  # Arrow's for a damaged stream, and for an empty one
+        raise ValueError("its attributes cannot be read") from error
     batch.validate(full=True)
     return dict(zip(batch.schema.names, batch.columns, strict=True))
