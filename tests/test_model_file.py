@@ -61,7 +61,7 @@ def test_a_newer_format_asks_for_an_upgrade(path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda metadata, arrays: arrays["weights/weights.columns"].fill(10**9),
+        lambda metadata, arrays: arrays["weights/weights.columns"].fill(60_000),
         lambda metadata, arrays: arrays["weights/weights.starts"].__setitem__(3, 10**12),
         lambda metadata, arrays: arrays["events/item_indices"].fill(-5),
         lambda metadata, arrays: arrays["items/offsets"].__setitem__(2, 10**9),

@@ -37,8 +37,9 @@ def check_starts(starts: np.ndarray, n_entries: int) -> None:
 
 
 def check_indices(indices: np.ndarray, size: int) -> None:
-    """Kernels do not check bounds, so int32 indices that come from a file pass this first."""
-    if indices.size and indices.view(np.uint32).max() >= size:
+    """Kernels do not check bounds, so indices that come from a file pass this first."""
+    unsigned = indices.view(f"u{indices.itemsize}")  # which makes a negative one huge
+    if indices.size and int(unsigned.max()) >= size:
         raise ValueError("an index is out of range")
 
 
@@ -50,7 +51,7 @@ class SparseRows:
 
     def __init__(self, starts: Array, columns: Array, values: Array, width: int, lengths: Array | None = None) -> None:
         self.starts = starts  # int64
-        self.columns = columns  # int32
+        self.columns = columns  # int32, or uint16 in a model's weights
         self.values = values  # float32
         self.width = width
         self.lengths = starts[1:] - starts[:-1] if lengths is None else lengths

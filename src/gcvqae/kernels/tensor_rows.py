@@ -28,7 +28,8 @@ class TensorRows(SparseRows):
         """From `SparseRows` or a SciPy CSR matrix."""
         if not isinstance(rows, SparseRows):
             rows = SparseRows.of(rows)
-        starts, columns, values = (to_device(array, device) for array in rows.arrays)
+        arrays = rows.starts, rows.columns.astype(np.int32, copy=False), rows.values
+        starts, columns, values = (to_device(array, device) for array in arrays)
         return cls(starts, columns, values, rows.width)
 
     @classmethod

@@ -25,7 +25,8 @@ def part_of(arrays: Mapping[str, np.ndarray], prefix: str) -> Arrays:
 def sparse_arrays(name: str, matrix: Any) -> Arrays:
     """A SciPy CSR matrix or `SparseRows`, as `Weights.sparse` takes it."""
     rows = matrix if isinstance(matrix, SparseRows) else SparseRows.of(matrix)
-    return under(name, {"starts": rows.starts, "columns": rows.columns, "values": rows.values})
+    columns = rows.columns.astype(np.uint16 if rows.width <= 2**16 else np.int32, copy=False)  # a quarter less in all
+    return under(name, {"starts": rows.starts, "columns": columns, "values": rows.values})
 
 
 def rows_on(device: Device, rows: SparseRows) -> SparseRows:
@@ -64,8 +65,9 @@ class Weights:
         return to_device(self.on_host(name, *shape), self.device)
 
     def indices(self, name: str, size: int) -> np.ndarray:
-        """Places in something of this size."""
-        indices = self.on_host(name, None, dtype=np.int32)
+        """Places in something of this size, as int32 or uint16."""
+        is_narrow = name in self and self.arrays[self._prefix + name].dtype == np.uint16
+        indices = self.on_host(name, None, dtype=np.uint16 if is_narrow else np.int32)
         check_indices(indices, size)
         return indices
 
