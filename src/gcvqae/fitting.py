@@ -15,10 +15,10 @@ from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
 from gcvqae.io.files import FilePath, Origin
 from gcvqae.io.report import TrainingReport
 from gcvqae.io.saved_model import LazyLog, SavedModel, digest_of
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.models import DEFAULT, Options, Popular, options_for
 from gcvqae.models.trainer import Trainer, item_counts_of
 from gcvqae.recommender import Recommender
-from gcvqae.scoring.weights import Arrays
 from gcvqae.support.version import VERSION
 from gcvqae.training.checkpoints import Checkpoints
 from gcvqae.training.run import Run, running

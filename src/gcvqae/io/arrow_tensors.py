@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from gcvqae.io.tensor_file import Arrays
+from gcvqae.kernels.arrays import Arrays
 
 
 def pack(name: str, values: pa.Array) -> Arrays:

@@ -10,8 +10,9 @@ from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath, Origin, check_output
 from gcvqae.io.locks import locked
 from gcvqae.io.saved_model import FORMAT
-from gcvqae.io.tensor_file import LARGEST_HEADER, Arrays, Metadata
+from gcvqae.io.tensor_file import LARGEST_HEADER, Metadata
 from gcvqae.io.text import say
+from gcvqae.kernels.arrays import Arrays
 
 
 class Saved(NamedTuple):

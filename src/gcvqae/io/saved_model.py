@@ -18,7 +18,7 @@ from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError
 from gcvqae.io import arrow_tensors
 from gcvqae.io.report import TrainingReport
-from gcvqae.io.tensor_file import Arrays, Metadata
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.sparse import check_indices, check_starts
 from gcvqae.support.forks import built_once
 from gcvqae.support.version import VERSION
@@ -81,7 +81,7 @@ def digest_of(log: Log) -> str:
     return digest.hexdigest()
 
 
-def to_tensors(model: SavedModel) -> tuple[Arrays, Metadata]:
+def to_tensors(model: SavedModel) -> tuple[Arrays, dict[str, str]]:
     log, catalogue = model.log.value, model.catalogue
     arrays = {WEIGHTS + name: array for name, array in model.weights.items()}
     arrays |= arrow_tensors.pack("items", catalogue.ids.values) | _history_arrays(log)
@@ -104,7 +104,9 @@ def to_tensors(model: SavedModel) -> tuple[Arrays, Metadata]:
     return arrays, metadata | ({} if model.data_digest is None else {"data_digest": model.data_digest})
 
 
-def from_tensors(arrays: Arrays, metadata: Metadata, read_histories: Callable[[], Arrays], path: object) -> SavedModel:
+def from_tensors(
+    arrays: Arrays, metadata: dict[str, str], read_histories: Callable[[], Arrays], path: object
+) -> SavedModel:
     """`arrays` need not have the HISTORY_SECTIONS. Anything that does not fit raises one of Python's usual errors."""
     items = _unpack_ids("items", arrays)
     titles = arrow_tensors.unpack("titles", arrays) if "titles/offsets" in arrays else None

@@ -19,9 +19,9 @@ import xxhash
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.support.threads import parallel_map
 
-Arrays = dict[str, np.ndarray]
 Metadata = dict[str, str]
 
 LARGEST_HEADER = 100_000_000  # safetensors' own limit

@@ -5,7 +5,8 @@ import json
 
 import numpy as np
 
-from gcvqae.io.tensor_file import Arrays, Metadata
+from gcvqae.io.tensor_file import Metadata
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.sparse import check_starts
 
 # What the ranker's inputs were, in order; and what `choice` counted, from -2.

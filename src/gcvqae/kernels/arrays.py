@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Array = Any  # a NumPy array or a PyTorch tensor
+Arrays = dict[str, np.ndarray]  # by name
 Device = Any  # a torch.device, or None for NumPy on the CPU
 NO_ITEM = -1  # an empty place in a list of items
 

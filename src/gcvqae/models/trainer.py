@@ -12,11 +12,12 @@ from gcvqae.data.matrix import column_lengths, row_lengths
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.buffers import release_scratch
 from gcvqae.models.options import Options
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.top_lists import Lists, Queries, top_lists
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.memory import require_memory
 from gcvqae.training.distributed import Tensors
 from gcvqae.training.run import Run

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.kernels.arrays import NO_ITEM, Arrays
 from gcvqae.kernels.clusters import closest, cluster_centres
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.rowwise import row_norms
 from gcvqae.kernels.twister import Twister
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.blas import map_products
 from gcvqae.support.forks import built_once
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gcvqae.kernels.arrays import NO_ITEM, Array
+from gcvqae.kernels.arrays import NO_ITEM, Array, Arrays
 from gcvqae.kernels.dense import all_dots
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.rowwise import row_norms
@@ -13,7 +13,6 @@ from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import mark_row, top_k_items
 from gcvqae.scoring.fast_scan import HEADROOM, FastScan, scan_arrays
 from gcvqae.scoring.scorer import Scorer, Shortlist
-from gcvqae.scoring.weights import Arrays
 
 LARGE_CATALOGUE = 20_000
 _MOST_LONG = 1 / 32

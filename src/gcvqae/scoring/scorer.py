@@ -7,9 +7,9 @@ import numpy as np
 
 from gcvqae.data.histories import Histories
 from gcvqae.errors import GcvqaeError
-from gcvqae.kernels.arrays import Array
+from gcvqae.kernels.arrays import Array, Arrays
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights, rows_on
+from gcvqae.scoring.weights import Weights, rows_on
 from gcvqae.support.blas import map_products
 from gcvqae.support.threads import Result, Task
 

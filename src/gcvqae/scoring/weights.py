@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, Device, to_device
+from gcvqae.kernels.arrays import Array, Arrays, Device, to_device
 from gcvqae.kernels.sparse import SparseRows, check_indices, check_starts
-
-Arrays = dict[str, np.ndarray]
 
 
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

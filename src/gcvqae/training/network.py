@@ -7,8 +7,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from gcvqae.kernels.arrays import to_numpy
-from gcvqae.scoring.weights import Arrays
+from gcvqae.kernels.arrays import Arrays, to_numpy
 from gcvqae.training.layers import Layer
 from gcvqae.training.optimiser import Optimiser, Steps
 from gcvqae.training.run import Run

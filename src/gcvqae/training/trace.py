@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
-from gcvqae.scoring.weights import Arrays
+from gcvqae.kernels.arrays import Arrays
 
 _WORTHWHILE_GAIN = 1.001
 

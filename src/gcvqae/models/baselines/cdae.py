@@ -5,13 +5,12 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
-from gcvqae.kernels.arrays import pick, to_numpy
+from gcvqae.kernels.arrays import Arrays, pick, to_numpy
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.baselines.options import CDAE
 from gcvqae.models.baselines.scorer import NetworkScorer, ScoringNetwork
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays
 from gcvqae.training.batches import Shard, shuffled_batches
 from gcvqae.training.layers import Embedding
 from gcvqae.training.loop import Schedule

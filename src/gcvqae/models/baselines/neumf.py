@@ -5,13 +5,12 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from gcvqae.kernels.arrays import to_numpy
+from gcvqae.kernels.arrays import Arrays, to_numpy
 from gcvqae.models.baselines.options import NeuMF
 from gcvqae.models.baselines.pairwise import NEGATIVES, PairSampler, UserTableNetwork
 from gcvqae.models.baselines.scorer import NetworkScorer
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays
 from gcvqae.training.layers import Dense, Embedding
 from gcvqae.training.loop import Schedule
 from gcvqae.training.network import Learner

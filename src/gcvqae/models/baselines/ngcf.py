@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
 
 from gcvqae.data.log import Log
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.graph import block_dots, spread
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.baselines.options import NGCF
@@ -16,7 +17,7 @@ from gcvqae.models.baselines.pairwise import PairSampler, PairwiseNetwork, ranki
 from gcvqae.models.baselines.scorer import NetworkScorer
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.training.layers import Dense, Embedding
 from gcvqae.training.loop import Schedule
 from gcvqae.training.network import Learner

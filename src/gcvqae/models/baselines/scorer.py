@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, to_device, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, to_device, to_numpy
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.kernels.torch_threads import limit_torch_threads, torch_map
 from gcvqae.models.trainer import OptionsType
 from gcvqae.scoring.scorer import Scorer
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.threads import Result, Task
 from gcvqae.training.network import Network
 

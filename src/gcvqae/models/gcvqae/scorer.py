@@ -3,7 +3,7 @@
 import math
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, at_least, namespace, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, at_least, namespace, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.sparse import SparseRows
@@ -12,7 +12,7 @@ from gcvqae.models.gcvqae.options import GCVQAE
 from gcvqae.scoring.index import DotIndex, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
 
 

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcvqae.data.log import Log
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.gcvqae.network import GCVQAENetwork
 from gcvqae.models.gcvqae.options import GCVQAE
 from gcvqae.models.network_trainer import NetworkTrainer
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.training.loop import Schedule
 from gcvqae.training.network import Network
 from gcvqae.training.spectral import USER_FLOATS

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, to_device, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, to_device, to_numpy
 from gcvqae.kernels.rowwise import logistic_network
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 
 
 class Ranker(NamedTuple):

@@ -9,6 +9,7 @@ from gcvqae.data.histories import Histories
 from gcvqae.kernels.arrays import (
     NO_ITEM,
     Array,
+    Arrays,
     at_least,
     namespace,
     pick_in_rows,
@@ -28,7 +29,7 @@ from gcvqae.models.hybrid.timing import coarsened, favouring_recent
 from gcvqae.scoring.index import is_large, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights, rows_on, under
+from gcvqae.scoring.weights import Weights, rows_on, under
 
 _POOL_PER_CANDIDATE = 2
 _GAP = 1e-3  # between the last candidate's score and the next item's

@@ -6,8 +6,8 @@ Time is counted in events, not days, so that a quiet year and a busy week need n
 import numpy as np
 
 from gcvqae.data.histories import Histories
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.scoring.weights import Arrays
 
 _N_QUANTILES = 101
 _RECENCY_HALF_LIFE = 0.2  # as a share of the log's likes

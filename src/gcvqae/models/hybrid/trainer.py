@@ -9,7 +9,7 @@ from gcvqae.data.log import Log
 from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation, find_hits, ideal_gain
-from gcvqae.kernels.arrays import NO_ITEM, to_numpy
+from gcvqae.kernels.arrays import NO_ITEM, Arrays, to_numpy
 from gcvqae.kernels.top_k import are_in_rows, top_k
 from gcvqae.models.hybrid.features import feature_values, features_for
 from gcvqae.models.hybrid.options import Hybrid
@@ -20,7 +20,7 @@ from gcvqae.models.hybrid.timing import timing_arrays
 from gcvqae.models.trainer import Trainer, item_counts_of
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.top_lists import row_blocks
-from gcvqae.scoring.weights import Arrays, part_of, under
+from gcvqae.scoring.weights import part_of, under
 from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace
 

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths
-from gcvqae.kernels.arrays import to_numpy
+from gcvqae.kernels.arrays import Arrays, to_numpy
 from gcvqae.kernels.buffers import large_empty
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.kernels.torch_threads import torch_map
 from gcvqae.models.linear.options import EASE
 from gcvqae.models.trainer import Trainer
-from gcvqae.scoring.weights import Arrays, sparse_arrays
+from gcvqae.scoring.weights import sparse_arrays
 from gcvqae.support.threads import spans
 
 _COPIES_OF_THE_INVERSE = 4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, at_least, beside, namespace, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, at_least, beside, namespace, to_numpy
 from gcvqae.kernels.buffers import scratch
 from gcvqae.kernels.products import dense_product, largest_cells, term_moments
 from gcvqae.kernels.sparse import SparseRows
@@ -10,7 +10,7 @@ from gcvqae.models.linear.options import EASE, SLIM, SparseEASE
 from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights, sparse_arrays
+from gcvqae.scoring.weights import Weights, sparse_arrays
 
 _TIE_BREAK = 1e-7
 

@@ -7,11 +7,12 @@ from scipy.sparse import csr_array
 
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, keep_entries, row_lengths
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.regression import Problem
 from gcvqae.models.linear.columns import solve_columns
 from gcvqae.models.linear.options import SLIM, SparseEASE
 from gcvqae.models.trainer import Trainer
-from gcvqae.scoring.weights import Arrays, sparse_arrays
+from gcvqae.scoring.weights import sparse_arrays
 from gcvqae.support.settings import given
 
 LONGEST_HISTORY = 2000

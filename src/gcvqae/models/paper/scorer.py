@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, beside, namespace, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, beside, namespace, to_numpy
 from gcvqae.kernels.dense import all_dots
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.gcvqae.codebook import codes_of, quantised
 from gcvqae.models.paper.options import Autoencoder, GCVQAEPaper
 from gcvqae.scoring.scorer import Scorer
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 
 _PROBES = 4096
 

@@ -1,9 +1,8 @@
-from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.arrays import Array, Arrays, namespace
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.rules.options import Popular
 from gcvqae.scoring.scorer import Scorer
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays
 
 
 class PopularScorer(Scorer[Popular]):

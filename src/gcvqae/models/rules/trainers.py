@@ -1,7 +1,7 @@
 from gcvqae.data.log import Log
+from gcvqae.kernels.arrays import Arrays
 from gcvqae.models.rules.options import Popular
 from gcvqae.models.trainer import Trainer
-from gcvqae.scoring.weights import Arrays
 
 
 class PopularTrainer(Trainer[Popular]):

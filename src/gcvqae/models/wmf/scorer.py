@@ -1,7 +1,7 @@
 """A user's vector is one ridge solve against the items' vectors."""
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, namespace
+from gcvqae.kernels.arrays import Array, Arrays, namespace
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.ridge import improve_rows
 from gcvqae.kernels.sparse import SparseRows
@@ -9,7 +9,7 @@ from gcvqae.models.wmf.options import WMF
 from gcvqae.scoring.index import DotIndex, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Arrays, Weights
+from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
 
 _SCORING_STEPS = 12  # of conjugate gradients, from zero
