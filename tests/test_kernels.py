@@ -269,7 +269,7 @@ def test_signed_log():
     assert_close(rowwise.signed_log(values, 100), expected, atol=2e-7, rtol=1e-6)
 
 
-@pytest.mark.parametrize("n_left", [0, 3, 40, 900])
+@pytest.mark.parametrize("n_left", [40, 41, 900])
 @pytest.mark.parametrize("query_length", [0, 0.01, 10])
 def test_screening_keeps_the_exact_best(n_left, query_length):
     random = np.random.default_rng(n_left)
@@ -277,7 +277,6 @@ def test_screening_keeps_the_exact_best(n_left, query_length):
     query = random.normal(size=(1, 32)).astype(np.float32) * np.float32(query_length)
     offsets = np.full((1, 1001), -np.inf, np.float32)
     offsets[0, random.permutation(1001)[:n_left]] = random.normal(size=n_left).round(1)
-    rows, sums = ScreenedTable(table).leaders(query, offsets, 40)
+    (rows,) = ScreenedTable(table).best_rows(query, offsets, 40)
     exact = (query @ table.T + offsets)[0]
-    assert set(np.argsort(-exact, kind="stable")[: min(40, n_left)]) <= set(rows[0]) and rows.size <= min(n_left, 80)
-    assert_near(sums[0], exact[rows[0]])
+    assert sorted(rows) == sorted(np.argsort(-exact, kind="stable")[:40])

@@ -3,13 +3,19 @@
 import subprocess
 import sys
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from logs import planted_log, planted_pairs, table
+from logs import lists_by_user, planted_log, planted_pairs, table, with_weights
 
 import gcvqae
+from gcvqae.kernels.screening import ScreenedTable
 from gcvqae.models import options_for, registry
+from gcvqae.models.hybrid.ranker import Ranker
+from gcvqae.models.hybrid.scorer import blend_arrays
+from gcvqae.models.hybrid.sources import USUAL_BLEND
+from gcvqae.scoring.weights import under
 
 LIGHT = sorted(set(registry()) - {"cdae", "cmn", "neumf", "ngcf"})
 HEAVY = "[name for name in sys.modules if name in ('torch', 'gcvqae.training', 'gcvqae.fitting') or 'trainer' in name]"
@@ -98,3 +104,20 @@ def test_explaining_many_items_equals_explaining_each(shop_model):
     together = shop_model.explain(items, user="shopper-1")
     assert together["because_of"] == [row["because_of"] for row in each]
     np.testing.assert_allclose(together["contribution"], [row["contribution"] for row in each])
+
+
+def test_a_lone_query_is_screened_and_gives_the_list_of_a_batch(monkeypatch):
+    model = gcvqae.train(gcvqae.sample_shop(600), gcvqae.models.Hybrid(candidates=60), epochs=3, device="cpu")
+    ranker = Ranker(
+        ["sharp"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1))
+    )  # whatever validation chose
+    parts = {name: array for name, array in model.saved.weights.items() if not name.startswith(("blend", "ranker"))}
+    model = with_weights(model, parts | blend_arrays(USUAL_BLEND) | under("ranker", ranker.arrays()))
+    screened = Mock(side_effect=ScreenedTable.best_rows)
+    monkeypatch.setattr(ScreenedTable, "best_rows", lambda *arguments: screened(*arguments))
+    users = model.users[:100]
+    together = lists_by_user(model.recommend(users, k=60))
+    assert not screened.called
+    for user in users:
+        assert set(model.recommend(user, k=60)["item_id"]) == set(together[user])
+    assert screened.call_count == len(users)

@@ -1,7 +1,9 @@
 """Products with a sparse matrix that touch only the cells they need."""
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from gcvqae.kernels.arrays import NO_ITEM, Array, pick_in_rows
 from gcvqae.kernels.buffers import scratch
@@ -9,6 +11,7 @@ from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.sparse import Compressed, SparseRows, prefetch_terms
 from gcvqae.support.threads import parallel_spans
 
+trailing_zeros: Any = numbers.trailing_zeros
 _BUCKETS = 1024
 _FINE_BITS = 18  # of a float, those that one bucket spans
 
@@ -147,9 +150,10 @@ def _term_moments(left: Compressed, right: Compressed, width: int, wanted: np.nd
                 while hits:
                     term = start + trailing_zeros(hits)
                     hits &= hits - np.uint64(1)
-                    place, amount = np.uint32(slots[np.uint32(right_columns[term])] - 1), value * right_values[term]
-                    counts[place] += np.float32(1)
-                    totals[place] += amount
-                    squares[place] += amount * amount
+                    hit = np.uint32(slots[np.uint32(right_columns[term])] - 1)
+                    amount = value * right_values[term]
+                    counts[hit] += np.float32(1)
+                    totals[hit] += amount
+                    squares[hit] += amount * amount
         for place in range(wanted.shape[1]):
             slots[wanted[row, place]] = 0

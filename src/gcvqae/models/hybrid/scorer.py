@@ -20,7 +20,7 @@ from gcvqae.kernels.arrays import (
 from gcvqae.kernels.rowwise import log_softmax
 from gcvqae.kernels.screening import ScreenedTable
 from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import top_k, top_k_items
+from gcvqae.kernels.top_k import top_k
 from gcvqae.models.hybrid.features import Candidates, feature_values, features_for
 from gcvqae.models.hybrid.options import Hybrid
 from gcvqae.models.hybrid.ranker import Ranker, standing_in
@@ -101,20 +101,25 @@ class HybridScorer(Scorer[Hybrid]):
         return [self.options.candidates] if wanted else []
 
     def shortlist(self, evidence: Evidence, size: int) -> Shortlist:
-        candidates = self.candidates(evidence)
+        if self._can_screen(evidence.likes):
+            items = self._best_by_screening(evidence)
+            candidates = self._described(evidence, items, self._blend_signals(evidence, items))
+        else:
+            candidates = self.candidates(evidence)
         return Shortlist(candidates.items, self._ranked(candidates))
 
     def candidates(self, evidence: Evidence, boosted_blend: Array | None = None) -> Candidates:
         """The best items by the blend and the boosts, best first. It may overwrite `boosted_blend`."""
         if self.pools:
             items, signals = self._best_of_pool(evidence)
-        elif boosted_blend is None and self._can_screen(evidence.likes):
-            items = self._best_by_screening(evidence)
-            signals = self._blend_signals(evidence, items)
         else:
             merits = self._boosted_blend(evidence) if boosted_blend is None else boosted_blend
             items = self._best_of_all(merits, evidence.likes)
             signals = self._blend_signals(evidence, items)
+        return self._described(evidence, items, signals)
+
+    def _described(self, evidence: Evidence, items: Array, signals: Signals) -> Candidates:
+        """The `signals` are those of the blend. The other sources add theirs."""
         for name, source in self.sources.items():
             if name not in self.blend:
                 signals |= source.signals(evidence, items)
@@ -139,9 +144,11 @@ class HybridScorer(Scorer[Hybrid]):
 
     def _blend_signals(self, evidence: Evidence, items: Array) -> Signals:
         signals: Signals = {}
-        for name in self.blend:
+        for name, weight in self.blend.items():
             signals |= self.sources[name].signals(evidence, items)
-        return signals | {"blend": sum(weight * signals[name] for name, weight in self.blend.items())}
+            weighted = signals[name] if weight == 1 else weight * signals[name]
+            signals["blend"] = signals["blend"] + weighted if "blend" in signals else weighted
+        return signals
 
     def _best_of_pool(self, evidence: Evidence) -> tuple[np.ndarray, Signals]:
         """What no source of the blend ranks high is not high in the blend."""
@@ -157,18 +164,17 @@ class HybridScorer(Scorer[Hybrid]):
         return items, {name: pick_in_rows(values, places) for name, values in signals.items()}
 
     def _can_screen(self, likes: SparseRows) -> bool:
-        if self.device is not None or len(likes) > 1 or "network" not in self.blend or len(self.blend) == 1:
+        if self.pools or len(likes) > 1 or not self.blend.keys() > {"network"}:
             return False
         return self.n_items - len(self.unliked) - len(likes.columns) >= self.options.candidates
 
     def _best_by_screening(self, evidence: Evidence) -> np.ndarray:
-        """The items of `_best_of_all` for one history, sooner."""
+        """The items of `_best_of_all` for one history, sooner and in no order."""
         table, fixed_part = self._screen
         other_weights = {name: weight for name, weight in self.blend.items() if name != "network"}
         offsets = self._blended(evidence, other_weights, fixed_part)
         offsets.put(evidence.likes.columns, -math.inf)
-        items, merits = table.leaders(self.blend["network"] * evidence.query, offsets, self.options.candidates)
-        return top_k_items(items, merits, evidence.likes, self.options.candidates)[0]
+        return table.best_rows(self.blend["network"] * evidence.query, offsets, self.options.candidates)
 
     @cached_property
     def _screen(self) -> tuple[ScreenedTable, np.ndarray]:
