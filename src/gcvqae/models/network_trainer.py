@@ -46,10 +46,16 @@ class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
     def train(self, network: Network, log: Log, epochs: int | None, validation: Holdout | None = None) -> Fit:
         validate = None
         if validation is not None:
-            watched = validation.take(np.arange(min(len(validation), self.schedule.watched_users)))
+            watched = _watched_part(validation, self.schedule)
 
             def validate() -> Evaluation:
                 return self.evaluate(network.arrays(), watched, _WATCHED_CUTOFFS)
 
         trace = train_epochs(network, log.liked, self.run, self.label, self.schedule, epochs, validate)
         return Fit(network.arrays(), trace)
+
+
+def _watched_part(validation: Holdout, schedule: Schedule) -> Holdout:
+    """The first users, whose lists are judged after each epoch."""
+    with_enough_targets = int(np.searchsorted(validation.wanted.indptr, schedule.watched_targets))
+    return validation.take(np.arange(min(len(validation), max(schedule.watched_users, with_enough_targets))))

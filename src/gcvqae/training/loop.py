@@ -30,6 +30,7 @@ class Schedule:
     averaging: float = 0.0  # the share of the averaged weights that survives an epoch
     check_every: int = 1
     watched_users: int = 1000
+    watched_targets: int = 0  # more users are watched until they have so many targets, since fewer make a noisy curve
 
 
 def train_epochs(

@@ -25,7 +25,7 @@ _NEW_ITEM_PULL = 0.3  # any closer to its users, and a new item would top the li
 
 class GCVQAETrainer(NetworkTrainer[GCVQAE]):
     network = GCVQAENetwork
-    schedule = Schedule(max_epochs=60, patience=6, unvalidated_epochs=30, averaging=0.8)
+    schedule = Schedule(max_epochs=60, patience=6, unvalidated_epochs=30, averaging=0.8, watched_targets=5000)
     shares_work = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 
