@@ -327,6 +327,8 @@ class Recommender:
             self.checksum = checksum
         else:
             say(written.report.notes[-1])
+        if written.scorer.model.has_shortlists:  # or whoever loads the file would need time and memory to compile
+            written._load_kernels()
         return path
 
     @holds_off_forks
@@ -334,10 +336,14 @@ class Recommender:
         """Read the histories, and load all that a first query would, so that no later one waits or needs the file."""
         for ids in (self.log.users, self.catalogue.ids):
             ids.index_by_text  # noqa: B018 (built on first use)
-        item = self.search_items("", 1)["item_id"]
-        self.recommend(history=dict.fromkeys(range(16), pa.array(item)))
-        self.recommend(history=pa.array(item), include_seen=True)
-        self.recommend(self.log.users.values[:1] if len(self.log.users) else None, history=pa.array(item))
+        self._load_kernels()
+
+    def _load_kernels(self) -> None:
+        """By one query of each kind. Those that were never compiled on this machine are compiled and cached."""
+        item = pa.array(self.search_items("", 1)["item_id"])
+        self.recommend(history=dict.fromkeys(range(16), item))
+        self.recommend(history=item, include_seen=True)
+        self.recommend(self.log.users.values[:1] if len(self.log.users) else None, history=item)
 
     def _build_indexes(self) -> None:
         """They join the weights. A GPU uses none, but the file may be loaded on a CPU."""
