@@ -22,7 +22,7 @@ def all_dots(queries: Array, table: Array, bias: Array | None = None) -> Array:
     else:
         result = np.empty((len(queries), len(table)), np.float32)
         arrays = np.ascontiguousarray(queries), np.ascontiguousarray(table), result
-        parallel_spans(few_dots, arrays, len(table), min(table.size / 4, _MOST_TASKS_WORK))
+        parallel_spans(few_dots, arrays, len(table), min(table.size, _MOST_TASKS_WORK))
     if bias is not None:
         result += bias
     return result
