@@ -53,7 +53,7 @@ def peers(split: Split) -> None:
         row(name, settings, found["ndcg@100"], f"{found['fit']:.1f} s")
 
 
-def _parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:
+def parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:
     """Each part as a model of its own, by its label."""
     models = {}
     for source, part in hybrid.options.parts().items():
@@ -69,7 +69,7 @@ def parts(split: Split) -> None:
     header("hybrid", "NDCG@100")
     whole = gcvqae.load(split.model_file("hybrid"))
     row("whole", split.evaluate(whole)["ndcg@100"])
-    for label, part in _parts_of(whole).items():
+    for label, part in parts_of(whole).items():
         row(f"{label} alone", split.evaluate(part)["ndcg@100"])
 
 
@@ -86,7 +86,7 @@ def known_users(split: Split) -> None:
     holdout = split_log(split.train, "interactions", seed=0)
     holdout = holdout.take(np.arange(min(len(holdout), 5000)))
     whole = gcvqae.train(holdout.train, "hybrid")
-    for label, model in {"hybrid": whole, **_parts_of(whole)}.items():
+    for label, model in {"hybrid": whole, **parts_of(whole)}.items():
         row(label, holdout.evaluate(model.scorer)["ndcg@100"])
 
 

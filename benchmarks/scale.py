@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from accuracy import parts_of
 from harness import agreement, header, measured, row, timed
 from synthetic import synthetic_log
 
@@ -55,7 +56,7 @@ def default() -> None:
 
 
 def _wide_hybrid() -> Path:
-    """It has as many items as the largest models of `growth`, and a tenth of their rows."""
+    """A million items, and ten million rows."""
     log = synthetic_log(FOLDER, 10**7, n_items=10**6)
     path = FOLDER / f"{log.stem}-hybrid.gcvqae"
     return path if path.exists() else train(log, "hybrid", "--epochs", 2)[0]
@@ -73,12 +74,12 @@ def first_answer() -> None:
 
 def requests() -> None:
     header("model", "items", "median", "99th percentile", "of the exact top 10", "lists a second in a batch")
-    paths = [FOLDER / f"synthetic-{10**8}-{10**6}-{name}.gcvqae" for name in ("gcvqae", "sparse-ease")]
-    for path in [*paths, _wide_hybrid()]:
-        model = gcvqae.load(path)
+    hybrid = gcvqae.load(_wide_hybrid())
+    parts = parts_of(hybrid)
+    for model in (hybrid, parts["gcvqae"], parts["sparse-ease"]):
         users = model.log.users.values[:: len(model.log.users) // 5000].to_pylist()
         histories = [model.history(user)["item_id"] for user in users[::10]]
-        model.recommend(history=histories[0])
+        model.warm_up()
         seconds = [timed(model.recommend, history=items)[1] for items in histories]
         latencies = (f"{1000 * latency:.1f} ms" for latency in np.quantile(seconds, [0.5, 0.99]))
         rate = len(users) / timed(model.recommend, users)[1]
