@@ -108,9 +108,7 @@ def test_explaining_many_items_equals_explaining_each(shop_model):
 
 def test_a_lone_query_is_screened_and_gives_the_list_of_a_batch(monkeypatch):
     model = gcvqae.train(gcvqae.sample_shop(600), gcvqae.models.Hybrid(candidates=60), epochs=3, device="cpu")
-    ranker = Ranker(
-        ["sharp"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1))
-    )
+    ranker = Ranker(["sharp"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1)))
     parts = {name: array for name, array in model.saved.weights.items() if not name.startswith(("blend", "ranker"))}
     model = with_weights(model, parts | blend_arrays(USUAL_BLEND) | under("ranker", ranker.arrays()))
     screened = Mock(side_effect=ScreenedTable.best_rows)
