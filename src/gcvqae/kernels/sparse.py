@@ -141,10 +141,12 @@ class SparseRows:
 
 @kernel
 def _row_sums(starts: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    sums = np.zeros(len(starts) - 1, np.float32)
+    sums = np.empty(len(starts) - 1, np.float32)
     for row in range(len(sums)):
+        total = np.float32(0)  # summed in the array, the order of the terms would depend on where that lies in memory
         for entry in range(starts[row], starts[row + 1]):
-            sums[row] += entries[entry]
+            total += entries[entry]
+        sums[row] = total
     return sums
 
 
