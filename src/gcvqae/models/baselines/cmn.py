@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from gcvqae.data.matrix import entry_rows
 from gcvqae.models.baselines.options import CMN
-from gcvqae.models.baselines.pairwise import Pairs, PairSampler, UserTableNetwork, ranking_loss
+from gcvqae.models.baselines.pairwise import Pairs, PairSampler, UserTableNetwork, ranking_loss, squared_size
 from gcvqae.models.baselines.scorer import NetworkScorer
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.training.layers import Dense, Embedding
@@ -63,8 +63,7 @@ class CMNNetwork(UserTableNetwork[CMN]):
 
     def pretrain(self, sampler: PairSampler, random: torch.Generator) -> None:
         def loss(groups: int, step: Step) -> Tensor:
-            pairs = sampler.draw(groups, step)
-            m, e = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            pairs, m, e = self.drawn(sampler, groups, step)
             return self.loss(m @ e.mT, m, e, pairs)
 
         optimiser = Optimiser(nn.ModuleList([self.users, self.items]), loss, 0, random)
@@ -73,7 +72,7 @@ class CMNNetwork(UserTableNetwork[CMN]):
                 pass
 
     def loss(self, scores: Tensor, m: Tensor, e: Tensor, pairs: Pairs) -> Tensor:
-        size = m.square().sum(-1).mean() + e.square().sum(-1).mean()
+        size = squared_size(m, e)
         mean = ranking_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean() + self.options.l2 * size
         return mean * len(scores)  # a sum, so that Adagrad's memory of pre-training fits batches of another size
 
@@ -106,15 +105,11 @@ class CMNNetwork(UserTableNetwork[CMN]):
     def pair_scores(self, users: Tensor, items: Tensor, numbers: Tensor | None = None) -> Tensor:
         return self.attend(users, self.items.gather(items), items, numbers)
 
-    def item_vectors(self) -> Tensor:
-        return self.items.weight
-
     def learner(self, matrix: csr_array, run: Run) -> Learner:
         sampler = PairSampler(matrix, self.device)
 
         def loss(groups: int, step: Step) -> Tensor:
-            pairs = sampler.draw(groups, step)
-            m, e = self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
+            pairs, m, e = self.drawn(sampler, groups, step)
             scores = self.attend(m, e, pairs.items, pairs.users, step)
             return self.loss(scores, m, e, pairs)
 

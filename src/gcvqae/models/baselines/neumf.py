@@ -7,7 +7,7 @@ from torch.nn.functional import softplus
 
 from gcvqae.kernels.arrays import Arrays, to_numpy
 from gcvqae.models.baselines.options import NeuMF
-from gcvqae.models.baselines.pairwise import NEGATIVES, PairSampler, UserTableNetwork
+from gcvqae.models.baselines.pairwise import NEGATIVES, PairSampler, UserTableNetwork, squared_size
 from gcvqae.models.baselines.scorer import NetworkScorer
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.scoring.sharing import Sharing
@@ -57,18 +57,13 @@ class NeuMFNetwork(UserTableNetwork[NeuMF]):
     def pair_loss(self, liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
         return softplus(-liked).mean(-1) + NEGATIVES * (softplus(others) * usable).mean(-1)
 
-    def item_vectors(self) -> Tensor:
-        return self.items.weight
-
     def learner(self, matrix: csr_array, run: Run) -> Learner:
         sampler = PairSampler(matrix, self.device)
 
         def loss(groups: int, step: Step) -> Tensor:
-            pairs = sampler.draw(groups, step)
-            users = self.users.gather(pairs.users, step)
-            items = self.items.gather(pairs.items, step)
+            pairs, users, items = self.drawn(sampler, groups, step)
             scores = self.join(users, *self.split_items(items))
-            size = users.square().sum(-1).mean() + items.square().sum(-1).mean()
+            size = squared_size(users, items)
             misfit = self.pair_loss(scores[..., :1], scores[..., 1:], pairs.usable).mean()
             return misfit + self.options.l2 * size
 

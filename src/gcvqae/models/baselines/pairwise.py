@@ -74,6 +74,11 @@ def ranking_loss(liked: Tensor, others: Tensor, usable: Tensor) -> Tensor:
     return (losses * usable[..., None, :]).mean((-1, -2))
 
 
+def squared_size(users: Tensor, items: Tensor) -> Tensor:
+    """What the L2 penalty weighs."""
+    return users.square().sum(-1).mean() + items.square().sum(-1).mean()
+
+
 class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
     new_user_rate: float
     new_user_l2: float
@@ -147,6 +152,15 @@ class UserTableNetwork(PairwiseNetwork[OptionsType], Generic[OptionsType]):
     """A known user's vector is a row of `users`, and a new user's starts from their mean."""
 
     users: Embedding
+    items: Embedding
+
+    def drawn(self, sampler: PairSampler, groups: int, step: Step) -> tuple[Pairs, Tensor, Tensor]:
+        """Some pairs, with their users' and their items' vectors."""
+        pairs = sampler.draw(groups, step)
+        return pairs, self.users.gather(pairs.users, step), self.items.gather(pairs.items, step)
+
+    def item_vectors(self) -> Tensor:
+        return self.items.weight
 
     def prepare_to_score(self) -> None:
         self.mean_user = self.users.mean_of_trained()
