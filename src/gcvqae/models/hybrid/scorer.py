@@ -1,7 +1,6 @@
 """A blend of sources picks the candidates, and the ranker reorders them. With no ranker, the blend is the score."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +29,7 @@ from gcvqae.scoring.index import is_large, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights, rows_on, under
+from gcvqae.support.forks import built_once
 
 _POOL_PER_CANDIDATE = 2
 _GAP = 1e-3  # between the last candidate's score and the next item's
@@ -176,7 +176,7 @@ class HybridScorer(Scorer[Hybrid]):
         offsets.put(evidence.likes.columns, -math.inf)
         return table.best_rows(self.blend["network"] * evidence.query, offsets, self.options.candidates)
 
-    @cached_property
+    @built_once
     def _screen(self) -> tuple[ScreenedTable, np.ndarray]:
         """The network's table, and the part of each item's merit that no history changes."""
         fixed_part = self.boosts + self.blend["network"] * self.network.prior
