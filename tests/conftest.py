@@ -16,6 +16,11 @@ def shop():
 
 
 @pytest.fixture(scope="session")
+def unordered_shop():
+    return gcvqae.sample_shop(600).without_order()
+
+
+@pytest.fixture(scope="session")
 def shop_model(shop):
     return gcvqae.train(shop)
 

@@ -33,6 +33,22 @@ def planted_log(n_users=240, seed=0):
     return gcvqae.read(table(planted_pairs(n_users, seed)))
 
 
+def planted_catalogue(pairs):
+    """It tells each item's cluster."""
+    items = sorted({item for _, item in pairs})
+    return pa.table({"item_id": items, "cluster": [item[:2] for item in items]})
+
+
+def walks(n_users=300, n_items=40, length=8, seed=0):
+    """Each user starts anywhere and takes the items in turn, so only order says what is next."""
+    firsts = np.random.default_rng(seed).integers(n_items, size=n_users)
+    return [(f"u{user}", f"i{(first + step) % n_items}") for user, first in enumerate(firsts) for step in range(length)]
+
+
+def timed(pairs, days, **columns):
+    return table(pairs, timestamp=1_600_000_000 + (86400 * np.asarray(days)).astype(int), **columns)
+
+
 def lists_by_user(result):
     found = {}
     for row in result:

@@ -20,6 +20,8 @@ EAGER = (
     "from gcvqae.cli import main; main()"
 )
 
+SOLVED_AT_ONCE = "popular", "recent", "repeat", "content", "ease", "sparse-ease", "slim"
+
 
 class Killed(Exception):
     pass
@@ -51,7 +53,7 @@ def train(monkeypatch, tmp_path):
     return train
 
 
-@pytest.mark.parametrize("name", sorted(set(registry()) - {"hybrid", "popular", "ease", "sparse-ease", "slim"}))
+@pytest.mark.parametrize("name", sorted(set(registry()) - {"hybrid", *SOLVED_AT_ONCE}))
 def test_every_model_that_has_epochs_resumes_exactly(name, train):
     small = {"hidden": 16, "latent": 10, "width": 8, "pretraining_epochs": 1}
     options = options_for(name, {key: value for key, value in small.items() if key in registry()[name].model_fields})
@@ -61,9 +63,11 @@ def test_every_model_that_has_epochs_resumes_exactly(name, train):
     assert_same_weights(resumed, gcvqae.train(planted_log(), options, epochs=4, device="cpu"))
 
 
-def test_a_validated_run_that_is_killed_again_and_again(shop, train):
-    whole = gcvqae.train(shop, device="cpu")
-    attempts = next(count for count in range(1, 50) if (resumed := train(shop, "hybrid", killed_after=7)[0]))
+@pytest.mark.parametrize(("order", "epochs_per_life"), [("none", 9), ("times", 5)])
+def test_a_validated_run_that_is_killed_again_and_again(train, order, epochs_per_life):
+    shop, options = gcvqae.sample_shop(200), options_for("hybrid", {"order": order, "width": 16, "units": 8})
+    whole = gcvqae.train(shop, options, device="cpu")
+    attempts = next(count for count in range(1, 50) if (resumed := train(shop, options, epochs_per_life)[0]))
     assert attempts > 2 and resumed.report.validation == whole.report.validation
     assert_same_weights(resumed, whole)
 

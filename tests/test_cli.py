@@ -58,6 +58,7 @@ def test_help_imports_nothing_heavy():
 def test_demo(run):
     shown = run("demo")
     assert all(part in shown for part in ("synthetic", "popular", "shopper-1 bought", "gcvqae train"))
+    assert all(part in shown for part in ("recent", "repeat", "seen items included", " ago"))
 
 
 def test_train_reports_columns_rows_metrics_and_what_the_file_holds(run):

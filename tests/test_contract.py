@@ -7,25 +7,38 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from logs import assert_same_lists, lists_by_user, planted_log, planted_pairs, table
+from logs import assert_same_lists, lists_by_user, planted_catalogue, planted_pairs, table, timed
 
 import gcvqae
-from gcvqae.models import options_for, registry
+from gcvqae.models import Hybrid, options_for, registry
 
 every_model = pytest.mark.parametrize("name", registry())
 USERS = [f"u{user}" for user in range(12)]
+NOT_PERSONAL = "popular", "recent"
+BLIND_TO_TASTE = (*NOT_PERSONAL, "repeat")
+WITH_TIMES = "hybrid with times and attributes"
 
 
-@pytest.fixture(scope="module", params=registry())
+def train(pairs, model, rows=None, **settings):
+    """`content` cannot do without a catalogue."""
+    items = planted_catalogue(pairs) if options_for(model).name == "content" else None
+    return gcvqae.train(table(pairs) if rows is None else rows, model, items=items, **settings)
+
+
+@pytest.fixture(scope="module", params=[*registry(), WITH_TIMES])
 def model(request):
-    return gcvqae.train(planted_log(), request.param)
+    pairs = planted_pairs()
+    if request.param != WITH_TIMES:
+        return train(pairs, request.param)
+    days = np.random.default_rng(0).integers(0, 4, len(pairs))  # so that items come in baskets
+    return gcvqae.train(timed(pairs, days), Hybrid(baskets=True), items=planted_catalogue(pairs))
 
 
 def test_finds_planted_structure(model):
     known = [row["item_id"][:2] == f"c{int(row['user_id'][1:]) % 4}" for row in model.recommend(all_users=True, k=3)]
     histories = {cluster: [f"c{cluster}-{item}" for item in range(6)] for cluster in range(4)}
     new = [row["item_id"][:2] == f"c{row['user_id']}" for row in model.recommend(history=histories, k=5)]
-    if model.options.name == "popular":
+    if model.options.name in BLIND_TO_TASTE:
         assert np.mean(known) < 0.5
     else:
         assert np.mean(known) > 0.9 and np.mean(new) >= 0.9
@@ -75,9 +88,10 @@ def test_without_a_known_history_popular_items_come_marked(model):
     counts = dict(zip(*np.unique([item for _, item in planted_pairs()], return_counts=True), strict=True))
     for query in ({"history": []}, {"history": ["no such item"]}, {"users": "nobody"}):
         result = model.recommend(**query)
-        assert [counts[item] for item in result["item_id"]] == sorted(counts.values(), reverse=True)[:10]
+        if model.log.times is None:
+            assert [counts[item] for item in result["item_id"]] == sorted(counts.values(), reverse=True)[:10]
         assert not any(result["personal"]) and np.isfinite(result["score"]).all()
-    assert model.recommend(["nobody", "u0"], k=1)["personal"] == [False, model.options.name != "popular"]
+    assert model.recommend(["nobody", "u0"], k=1)["personal"] == [False, model.options.name not in NOT_PERSONAL]
     with pytest.raises(gcvqae.GcvqaeError, match="nobody"):
         model.recommend(["u0", "nobody"], unknown="error")
 
@@ -91,13 +105,13 @@ def test_similar_items_and_users_share_a_cluster(model):
     items, users = model.similar_items("c2-0", k=5)["item_id"], model.similar_users("u2", k=5)["user_id"]
     assert len(items) == len(users) == 5 and "c2-0" not in items and "u2" not in users
     assert all(int(user[1:]) % 4 == 2 for user in users)
-    assert model.options.name == "popular" or all(item.startswith("c2") for item in items)
+    assert model.options.name in BLIND_TO_TASTE or all(item.startswith("c2") for item in items)
 
 
 def test_the_top_reason_matters_more_than_a_random_item(model):
     history, item = ["c0-1", "c0-2", "c0-3", "c1-1", "c2-1", "c3-1"], "c0-9"
     reasons = model.explain(item, history=history)
-    if model.options.name == "popular":
+    if model.options.name in BLIND_TO_TASTE:
         assert len(reasons) == 0
         return
 
@@ -113,11 +127,14 @@ def test_the_top_reason_matters_more_than_a_random_item(model):
 def test_an_update_keeps_old_histories_and_learns_new_users_and_items(model):
     fans = [(f"u{user}", "fresh") for user in range(1, 200, 4)]
     before = list(model.recommend(USERS))
-    updated = gcvqae.update(model, table([*fans, ("newcomer", "c3-1"), ("newcomer", "c3-2"), ("newcomer", "c3-3")]))
+    events = table([*fans, ("newcomer", "c3-1"), ("newcomer", "c3-2"), ("newcomer", "c3-3")])
+    updated = gcvqae.update(
+        model, events, items={"item_id": ["fresh"], "cluster": ["c1"]} if model.catalogue.attributes else None
+    )
     assert set(updated.history("u1")["item_id"]) == {"fresh", *model.history("u1")["item_id"]}
     assert "fresh" not in updated.recommend("u1", k=100)["item_id"]
     assert "fresh" in updated.recommend("u233", k=10)["item_id"]
-    assert model.options.name == "popular" or updated.recommend("newcomer", k=1)["item_id"][0].startswith("c3")
+    assert model.options.name in BLIND_TO_TASTE or updated.recommend("newcomer", k=1)["item_id"][0].startswith("c3")
     assert list(model.recommend(USERS)) == before
 
 
@@ -143,8 +160,8 @@ def test_a_seed_fixes_the_model_and_global_state_is_untouched(name):
         )
 
     before, pairs = state(), planted_pairs(60)
-    first, second = (gcvqae.train(table(rows), name, epochs=2, seed=3) for rows in (pairs, pairs[::-1]))
-    gcvqae.train(table(pairs), name, epochs=1, threads=1)
+    first, second = (train(rows, name, epochs=2, seed=3) for rows in (pairs, pairs[::-1]))
+    train(pairs, name, epochs=1, threads=1)
     assert list(first.recommend(all_users=True)) == list(second.recommend(all_users=True))
     assert state() == before
 
@@ -154,7 +171,7 @@ def test_a_seed_fixes_the_model_and_global_state_is_untouched(name):
     "pairs", [[("a", "x")], [("a", "x"), ("b", "x"), ("c", "x")], [("a", "x"), ("a", "y"), ("b", "y"), ("c", "z")]]
 )
 def test_tiny_logs_work_and_say_that_they_are_unvalidated(name, pairs):
-    model = gcvqae.train(table(pairs), name)
+    model = train(pairs, name)
     result = model.recommend("a", include_seen=True)
     assert sorted(result["item_id"]) == sorted({item for _, item in pairs}) and np.isfinite(result["score"]).all()
     assert len(model.recommend("a")) == len(model.items) - len(model.history("a"))
@@ -164,7 +181,7 @@ def test_tiny_logs_work_and_say_that_they_are_unvalidated(name, pairs):
 @every_model
 def test_a_low_rating_is_seen_but_not_liked(name):
     pairs = [*planted_pairs(60), ("u0", "c1-1"), ("u0", "flop"), ("critic", "c1-1")]
-    model = gcvqae.train(table(pairs, rating=[5] * 480 + [1] * 3), name, epochs=1)
+    model = train(pairs, name, table(pairs, rating=[5] * 480 + [1] * 3), epochs=1)
     assert not {"c1-1", "flop"} & {*model.history("u0")["item_id"], *model.recommend("u0", k=100)["item_id"]}
     assert model.recommend("u1", k=100)["item_id"][-1] == "flop"
     critic = model.recommend("critic", k=100)
@@ -175,6 +192,6 @@ def test_a_low_rating_is_seen_but_not_liked(name):
 def test_one_user_with_100_000_items(name):
     small = {"hidden": 8, "latent": 10, "width": 8, "factors": 4, "pretraining_epochs": 1}
     options = options_for(name, {key: value for key, value in small.items() if key in registry()[name].model_fields})
-    model = gcvqae.train(table(planted_pairs(60) + [("bot", f"i{n}") for n in range(100_000)]), options, epochs=1)
+    model = train(planted_pairs(60) + [("bot", f"i{n}") for n in range(100_000)], options, epochs=1)
     result = model.recommend(["bot", "u0"])
     assert len(result) == 20 and np.isfinite(result["score"]).all()

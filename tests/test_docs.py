@@ -13,11 +13,13 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 from logs import LOOPBACK
 
+import gcvqae
 from gcvqae.cli import main
 from gcvqae.models import registry
 
@@ -47,6 +49,14 @@ def server(line, port):
             yield
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def smaller_shop():
+    """The pages train on it a dozen times."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gcvqae, "sample_shop", partial(gcvqae.sample_shop, 300), raising=False)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -176,13 +176,16 @@ def test_a_split_and_a_target_file_are_judged_alike():
     assert gcvqae.evaluate(log, "ease", split="time").to_dict() == pytest.approx(by_target.to_dict())
 
 
-@pytest.mark.parametrize("name", ["hybrid", "ease", "cdae"])
+@pytest.mark.parametrize(
+    "name", [gcvqae.models.Hybrid(attributes=False), "ease", "cdae"], ids=["hybrid", "ease", "cdae"]
+)
 def test_the_catalogue_has_attributes_and_items_with_no_events(name, reloaded):
     items = {"sku": ["unsold", "c0-0", "launch"], "name": ["U", "C", "L"], "price": [2.5, None, 4.0]}
     items |= {"genres": ["a|b", "b", ""], "vector": [[1, 2], [3, 4], None]}
     plain = gcvqae.train(planted_log(), name, epochs=3)
     model = reloaded(gcvqae.train(gcvqae.read(table(planted_pairs()), items=items), name, epochs=3))
-    assert model.recommend("u1", k=100)["item_id"] == [*plain.recommend("u1", k=100)["item_id"], "launch", "unsold"]
+    listed, expected = model.recommend("u1", k=100)["item_id"], plain.recommend("u1", k=100)["item_id"]
+    assert listed == [*expected, "launch", "unsold"]
     assert not any(model.recommend(history="unsold")["personal"]) and len(model.similar_items("unsold")) == 0
 
     updated = reloaded(gcvqae.update(model, table((f"u{user}", "unsold") for user in range(0, 200, 4))))

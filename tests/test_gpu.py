@@ -1,16 +1,20 @@
 """The paths that a GPU takes. With a GPU, the contract suite runs on it too, since it is the default device."""
 
+import numpy as np
 import pytest
 import torch
-from logs import assert_same_lists, planted_log, planted_pairs, table, use_plain_expressions
+from logs import assert_same_lists, planted_catalogue, planted_log, planted_pairs, table, timed, use_plain_expressions
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gcvqae
+from gcvqae.data.baskets import Baskets
 from gcvqae.models import options_for, registry
+from gcvqae.models.next.network import Plan
 from gcvqae.training.run import Run
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-STEPPING = [name for name in registry() if name not in ("hybrid", "popular", "ease", "sparse-ease", "slim", "wmf")]
+NOT_STEPPING = "hybrid", "popular", "recent", "repeat", "content", "ease", "sparse-ease", "slim", "wmf"
+STEPPING = [name for name in registry() if name not in NOT_STEPPING]
 
 
 @pytest.fixture
@@ -24,8 +28,9 @@ def plain(monkeypatch):
 def later_steps(name, device):
     """An epoch whose set-up and first step are done."""
     log, run = planted_log(400), Run(device=torch.device(device))
-    trainer = options_for(name, {"batch_size": 128}).resolved(log.liked).build_trainer(run)
-    steps = trainer.initialised(log).learner(log.liked, run).epoch()
+    trainer = options_for(name, {"batch_size": 128}).resolved(log).build_trainer(run)
+    examples = Plan(Baskets.of(log.histories, "none"), epochs=1) if name == "gcvqae-next" else log.liked
+    steps = trainer.initialised(log).learner(examples, run).epoch()
     next(steps)
     return steps
 
@@ -42,13 +47,14 @@ def answers(model):
     ]
 
 
-@pytest.mark.parametrize("name", [*registry(), "ease by users"])
+@pytest.mark.parametrize("name", [*registry(), "ease by users", "hybrid with no order"])
 def test_scoring_on_tensors_gives_numpys_lists(name, monkeypatch):
     """As strictly as a GPU would: NumPy may not read a tensor, and one made with no device is on another."""
     pairs = [*planted_pairs(20 if name == "ease by users" else 100), ("u2", "flop")]
     ratings, times = [5] * (len(pairs) - 1) + [1], [1.6e9 + 1e4 * (place * 37 % 101) for place in range(len(pairs))]
-    items = {"item_id": ["c0-0", "unsold"], "title": ["A", "B"]}
+    items = {"item_id": ["c0-0", "c0-1", "launch", "unsold"], "title": ["A x", "A y", "A z", "B"]}
     log = gcvqae.read(table(pairs, rating=ratings, timestamp=times), items=items)
+    log = log.without_order() if name.endswith("no order") else log
     small = {"hidden": 16, "latent": 10, "width": 8, "pretraining_epochs": 1, "candidates": 55}
     options = registry()[name.split()[0]]
     model = gcvqae.train(
@@ -69,7 +75,7 @@ def test_scoring_on_tensors_gives_numpys_lists(name, monkeypatch):
             assert first["score"] == pytest.approx(second["score"], abs=2e-3)
 
 
-@pytest.mark.parametrize("name", ["hybrid", "gcvqae-paper", "wmf"])
+@pytest.mark.parametrize("name", ["hybrid", "gcvqae-next", "gcvqae-paper", "wmf"])
 def test_the_plain_expressions_learn_too(name, plain):
     options = options_for(name, {"gcvqae-paper": {"hidden": 32, "learning_rate": 0.01}}.get(name, {}))
     validation = gcvqae.train(planted_log(100), options, device="cpu").report.validation
@@ -92,7 +98,7 @@ class Reads(TorchDispatchMode):
         return operation(*arguments, **keywords)
 
 
-@pytest.mark.parametrize("name", ["gcvqae", "gcvqae-paper", "cdae", "ngcf"])
+@pytest.mark.parametrize("name", ["gcvqae", "gcvqae-next", "gcvqae-paper", "cdae", "ngcf"])
 def test_no_shape_in_a_step_depends_on_values(name, plain):
     steps = later_steps(name, "cpu")
     with Reads() as reads:
@@ -114,7 +120,9 @@ def test_a_step_never_waits_for_the_gpu(name):
 @needs_gpu
 @pytest.mark.parametrize("name", registry())
 def test_trained_on_a_gpu_and_loaded_on_either(name, tmp_path):
-    model, users = gcvqae.train(planted_log(), name, epochs=5, device="cuda"), [f"u{user}" for user in range(12)]
+    pairs, users = planted_pairs(), [f"u{user}" for user in range(12)]
+    log = gcvqae.read(timed(pairs, np.arange(len(pairs)) % 50), items=planted_catalogue(pairs))
+    model = gcvqae.train(log, name, epochs=5, device="cuda")
     model.save(tmp_path / "m.gcvqae")
     for device in ("cpu", "cuda"):
         assert_same_lists(gcvqae.load(tmp_path / "m.gcvqae", device).recommend(users), model.recommend(users))

@@ -7,14 +7,13 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from logs import lists_by_user, planted_log, planted_pairs, table, with_weights
+from logs import lists_by_user, planted_catalogue, planted_pairs, table, timed, with_weights
 
 import gcvqae
 from gcvqae.kernels.screening import ScreenedTable
 from gcvqae.models import options_for, registry
+from gcvqae.models.hybrid.blend import SET_BLEND, blend_arrays
 from gcvqae.models.hybrid.ranker import Ranker
-from gcvqae.models.hybrid.scorer import blend_arrays
-from gcvqae.models.hybrid.sources import USUAL_BLEND
 from gcvqae.scoring.weights import under
 
 LIGHT = sorted(set(registry()) - {"cdae", "cmn", "neumf", "ngcf"})
@@ -71,9 +70,12 @@ def python(script, *arguments, **settings):
 
 
 def test_loading_and_querying_import_neither_pytorch_nor_a_trainer(tmp_path, request):
+    pairs = planted_pairs()
+    log = gcvqae.read(timed(pairs, np.arange(len(pairs)) % 50), items=planted_catalogue([*pairs, ("", "c0-new")]))
+
     def saved(name):
         small = {key: 10 for key in ("hidden", "latent", "width") if key in registry()[name].model_fields}
-        return gcvqae.train(planted_log(), options_for(name, small), epochs=1).save(tmp_path / f"{name}.gcvqae")
+        return gcvqae.train(log, options_for(name, small), epochs=1).save(tmp_path / f"{name}.gcvqae")
 
     released = request.path.with_name("released") / "0.1.0" / "hybrid.gcvqae"
     assert python(QUERIES, *map(saved, LIGHT), released, cwd=tmp_path) == "[]\n"
@@ -108,9 +110,9 @@ def test_explaining_many_items_equals_explaining_each(shop_model):
 
 def test_a_lone_query_is_screened_and_gives_the_list_of_a_batch(monkeypatch):
     model = gcvqae.train(gcvqae.sample_shop(600), gcvqae.models.Hybrid(candidates=60), epochs=3, device="cpu")
-    ranker = Ranker(["sharp"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1)))
+    ranker = Ranker(["smooth"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1)))
     parts = {name: array for name, array in model.saved.weights.items() if not name.startswith(("blend", "ranker"))}
-    model = with_weights(model, parts | blend_arrays(USUAL_BLEND) | under("ranker", ranker.arrays()))
+    model = with_weights(model, parts | blend_arrays(SET_BLEND) | under("ranker", ranker.arrays()))
     screened = Mock(side_effect=ScreenedTable.best_rows)
     monkeypatch.setattr(ScreenedTable, "best_rows", lambda *arguments: screened(*arguments))
     users = model.users[:100]

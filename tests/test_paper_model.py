@@ -22,7 +22,7 @@ def new_step(epochs_done=0):
 
 def build(name, **options):
     log = planted_log(20)
-    trainer = options_for(name, options).resolved(log.liked).build_trainer(Run(device=torch.device("cpu")))
+    trainer = options_for(name, options).resolved(log).build_trainer(Run(device=torch.device("cpu")))
     return trainer.initialised(log), TensorRows.on("cpu", log.liked)
 
 

@@ -20,6 +20,8 @@ from scipy.sparse import load_npz
 rank, log = os.environ["RANK"], gcvqae.read(load_npz("train.npz"))
 gcvqae.train(log, "gcvqae", epochs=30, distributed=True).save(f"network-{rank}.gcvqae")
 gcvqae.train(log, "sparse-ease", epochs=1, device="cpu", distributed=True).save(f"linear-{rank}.gcvqae")
+timed = gcvqae.train(gcvqae.sample_shop(200), gcvqae.models.Hybrid(width=16, passes=2), device="cpu", distributed=True)
+timed.save(f"timed-{rank}.gcvqae")
 
 
 def die(self, epochs_done):
@@ -71,6 +73,12 @@ def test_ranks_end_with_the_same_network_and_score_as_one_process_does(shared):
     alone = gcvqae.train(holdout.train.liked, "gcvqae", epochs=30)
     together, single = (holdout.evaluate(model.scorer)["ndcg@100"] for model in (first, alone))
     assert together == pytest.approx(single, rel=0.01)
+
+
+def test_ranks_end_with_the_same_network_that_sees_order(shared):
+    first, second = (gcvqae.load(shared[0] / f"timed-{rank}.gcvqae") for rank in range(2))
+    assert first.options.order == "times" and first.report.epochs[0]["bytes_sent"] > 0
+    assert_same_weights(first, second)
 
 
 def test_shared_columns_are_those_of_one_process(shared):

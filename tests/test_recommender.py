@@ -37,7 +37,8 @@ def test_a_scipy_matrix_keeps_its_numbers():
     assert model.recommend(0)["item_id"] == [2, 3] and model.recommend(1, k=1)["personal"] == [False]
 
 
-def test_fresh_items_add_to_a_stored_history(shop_model):
+def test_fresh_items_add_to_a_stored_history(shop):
+    shop_model = gcvqae.train(shop, "sparse-ease", epochs=1)
     stored = shop_model.history("shopper-1")["item_id"]
     found = shop_model.recommend("shopper-1", history=["tent", "kettle"])
     assert found["item_id"] == shop_model.recommend(history=[*stored, "tent", "kettle"])["item_id"]

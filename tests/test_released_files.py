@@ -16,13 +16,15 @@ from gcvqae.io import version_1
 from gcvqae.models import registry
 
 FIRST_RELEASE = Path(__file__).with_name("released") / "0.1.0"
+NOW_IN_THE_WEIGHTS = "trend", "recency"
 FILES = sorted(Path(__file__).with_name("released").glob("*/*.gcvqae"))
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_it_opens_whole_and_gives_its_lists(path):
     model, expected = gcvqae.load(path, "cpu"), json.loads(path.with_suffix(".json").read_text())
-    assert model.options.model_dump(include=set(expected["options"])) == expected["options"]
+    options = {name: value for name, value in expected["options"].items() if name not in NOW_IN_THE_WEIGHTS}
+    assert model.options.model_dump(include=set(options)) == options
     assert [len(model.users), len(model.items), len(model.log)] == expected["sizes"]
     assert model.report.best_epoch == expected["best_epoch"]
     for query, columns in expected["lists"]:

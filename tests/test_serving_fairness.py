@@ -156,12 +156,13 @@ def test_the_largest_valid_bodies_are_parsed_with_pauses():
     awkward = ["[{:}", "\\", '\\"[', '"', "é,"]
     ids = awkward * (schemas.MAX_FILTER // len(awkward))
     settings = {"user_id": "u", "k": 1, "include_seen": True, "variety": 0.5}
+    settings |= {"only": ["a=1"], "except": ["b=2", "c=3"], "max_per": ["d=4"]}
     longest = settings | {"history": ids[: schemas.MAX_HISTORY], "allow": ids, "deny": ids}
     short = settings | {"history": [], "allow": [], "deny": []}
     body = {"requests": [longest, *[short] * (schemas.MAX_BATCH - 1)]}
     pauses = []
     batch = parsing.parse(schemas.BatchRequest, json.dumps(body).encode(), lambda: pauses.append(None))
-    assert batch.model_dump() == body
+    assert batch.model_dump(by_alias=True) == body
     assert len(pauses) >= 3 * schemas.MAX_BATCH  # each request's k is read, it is built, and it is checked
 
 

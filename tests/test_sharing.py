@@ -1,8 +1,10 @@
 """A copy for sharing, attacked as its receiver could: by its file, and by asking it."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from logs import planted_log, planted_pairs, table
 from safetensors import safe_open
@@ -36,13 +38,13 @@ def item_matrices(arrays, n_items):
             yield csr_array((arrays[name.replace("columns", "values")], array, starts), (n_items, n_items)).toarray()
 
 
-@pytest.fixture(scope="module", params=sorted(set(registry()) - set(REFUSING)))
+@pytest.fixture(scope="module", params=[*sorted(set(registry()) - {*REFUSING, "content"}), "hybrid with no order"])
 def shared(request, tmp_path_factory):
     """The full model, and the path of its copy."""
     rare = [("loner", "rare"), *((f"u{user}", "four users") for user in range(4))]
     pairs = [*planted_pairs(), *(("loner", item) for item in SECRET), *rare]
     log = gcvqae.read(table(pairs, timestamp=1.6e9 + 0.25 + 1001 * np.arange(len(pairs))), where="user_id!=banned")
-    model = trained(request.param, log, epochs=12)
+    model = trained(request.param.split()[0], log.without_order() if " " in request.param else log, epochs=12)
     return model, model.save(tmp_path_factory.mktemp("shared") / "m.gcvqae", histories=False)
 
 
@@ -76,7 +78,9 @@ def test_no_weight_joins_items_that_few_users_like_together(shared):
     model, (arrays, _) = shared[0], tensors(shared[1])
     liked = model.log.liked[:, model.log.items.find(gcvqae.load(shared[1]).items)]
     matrices = list(item_matrices(arrays, 60))
-    assert len(matrices) == {"hybrid": 2, "sparse-ease": 1, "slim": 1}.get(model.options.name, 0)
+    assert len(matrices) == {"hybrid": 2 if model.log.order == "none" else 1, "sparse-ease": 1, "slim": 1}.get(
+        model.options.name, 0
+    )
     for weights in matrices:
         assert weights.any() and (liked.T @ liked).toarray()[weights != 0].min() >= 5
 
@@ -130,3 +134,17 @@ def test_onnx_leaves_out_the_same_and_says_so(tmp_path, capsys):
     rare_vector = np.array(model.item_vectors()["vector"][model.items.index("rare")], np.float32)
     assert len(ids) == 60 and "1 items that rest on fewer" in capsys.readouterr().err
     assert rare_vector.tobytes() not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_no_attribute_and_no_step_from_item_to_item_is_shared(shop):
+    costs = pa.array([f"secret {place % 7}" for place in range(len(shop.items))])
+    log = replace(shop, catalogue=replace(shop.catalogue, attributes={"cost": costs}))
+    model = trained("hybrid", log, epochs=2)
+    copy = model.for_sharing()
+    private = "attributes", "profiles", "borrowed", "after", "beside", "network.history_lengths"
+    assert all(any(name.startswith(start) for name in model.saved.weights) for start in private)
+    assert not any(name.startswith(private) for name in copy.saved.weights) and not copy.catalogue.attributes
+    history = ["kettle", "grinder"]
+    assert len({*copy.recommend(history=history)["item_id"]} & {*model.recommend(history=history)["item_id"]}) >= 5
+    with pytest.raises(gcvqae.GcvqaeError, match="attributes"):
+        trained("content", log).for_sharing()

@@ -10,13 +10,17 @@ import gcvqae
 from gcvqae.evaluation.splits import validation_split
 from gcvqae.fitting import fit, trainer_for
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
-from gcvqae.models.hybrid import trainer as hybrid_trainer
-from gcvqae.models.hybrid.scorer import blend_arrays
-from gcvqae.models.hybrid.sources import USUAL_BLEND
+from gcvqae.models.hybrid import recipes
+from gcvqae.models.hybrid.blend import SET_BLEND, blend_arrays
 from gcvqae.scoring.weights import part_of, under
 from gcvqae.support import memory, threads
 from gcvqae.training.progress import Observer
 from gcvqae.training.run import Run, running
+
+
+@pytest.fixture(scope="module")
+def shop(unordered_shop):
+    return unordered_shop
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(shop):
@@ -39,8 +43,8 @@ def test_the_final_model_has_learnt_from_the_validation_users(name):
     matrix = csr_array(np.hstack([log.liked.toarray(), first, second]))
     assert set(validation_split(gcvqae.read(matrix), 0).users) == set(held)
     model = gcvqae.train(matrix, name)
-    parts = [with_blend(model, {part: 1}) for part in model.options.parts()] if name == "hybrid" else []
-    for learnt in (model, *parts):
+    blends = [SET_BLEND, *({part: 1} for part in model.options.parts())] if name == "hybrid" else []
+    for learnt in [with_blend(model, blend) for blend in blends] or [model]:  # a ranker has met no such history
         assert sorted(learnt.recommend(history=[60, 61, 62], k=3)["item_id"]) == [63, 64, 65]
         assert sorted(learnt.recommend(history=[69, 70, 71], k=3)["item_id"]) == [66, 67, 68]
 
@@ -110,25 +114,25 @@ def test_threads_follow_the_quota(monkeypatch):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [({"widht": 3}, "no option 'widht'"), ({"width": 0}, "width=0"), ({"group_size": 5}, "divide")],
+    [({"widht": 3}, "no option 'widht'"), ({"width": 0}, "width=0"), ({"group_size": 5, "width": 256}, "divide")],
 )
 def test_bad_options_are_refused_in_words(values, message):
     with pytest.raises(gcvqae.GcvqaeError, match=message):
         GCVQAE(**values)
 
 
-def test_hybrid_never_ends_below_a_part(shop_model):
-    figures = {name: found["ndcg@100"] for name, found in shop_model.report.validation.items()}
+def test_hybrid_never_ends_below_a_part(shop):
+    figures = {name: found["ndcg@100"] for name, found in gcvqae.train(shop).report.validation.items()}
     assert len(figures) == 6 and figures["hybrid"] == max(figures.values()) > 1.5 * figures["popular"]
 
 
 def test_a_ranker_that_does_harm_is_dropped(shop, monkeypatch):
-    cross_fit = hybrid_trainer.cross_fit
+    cross_fit = recipes.cross_fit
 
     def backwards(examples, random):
         return cross_fit(examples, random)[0], -examples.values[:, 0]
 
-    monkeypatch.setattr(hybrid_trainer, "cross_fit", backwards)
+    monkeypatch.setattr(recipes, "cross_fit", backwards)
     model = gcvqae.train(shop)
     figures = [found["ndcg@100"] for found in model.report.validation.values()]
     assert figures[0] == max(figures) and model.scorer.model.ranker is None
@@ -137,7 +141,7 @@ def test_a_ranker_that_does_harm_is_dropped(shop, monkeypatch):
 def test_hybrid_ranks_well_beyond_its_candidates():
     model = gcvqae.train(planted_log(), Hybrid(candidates=2))
     ranker = {"hidden_bias": [0], "output": [0], "hidden.behind_best": [0], "direct.behind_best": 1}
-    model = with_blend(model, USUAL_BLEND, {name: np.array(value, np.float32) for name, value in ranker.items()})
+    model = with_blend(model, SET_BLEND, {name: np.array(value, np.float32) for name, value in ranker.items()})
     for user, items in lists_by_user(model.recommend(all_users=True, k=7)).items():
         assert {item[:2] for item in items} == {f"c{int(user[1:]) % 4}"}
 
@@ -155,30 +159,10 @@ def test_it_says_so_when_nothing_beats_popularity():
     assert any("beats recommending popular" in note for note in gcvqae.train(table(pairs), "wmf").report.notes)
 
 
-def timed(pairs, times):
-    return table(pairs, timestamp=1_600_000_000 + 86400 * np.asarray(times))
-
-
-def test_rising_items_and_recent_likes_come_first():
-    pairs = [*planted_pairs(), *[("mover", f"c{cluster}-{item}") for cluster in (0, 1) for item in range(4)]]
-    times = np.random.default_rng(0).integers(100, size=len(pairs))
-    times[[item == "c2-5" for _, item in pairs]], times[-8:] = 100, [0] * 4 + [100] * 4
-    model = gcvqae.train(timed(pairs, times))
-    assert model.recommend(history=["c2-0", "c2-1"], k=1)["item_id"] == ["c2-5"]
-    assert all(item.startswith("c1") for item in model.recommend("mover", k=3, deny=["c2-5"])["item_id"])
-    assert list(model.recommend(history=timed(pairs[-8:], times[-8:]))) == list(model.recommend("mover"))
-
-
-def test_times_that_mean_nothing_add_next_to_no_trend():
-    pairs = planted_pairs(1000)
-    model = gcvqae.train(timed(pairs, np.random.default_rng(0).integers(1000, size=len(pairs))), epochs=1)
-    assert model.saved.weights["trends"].std() < 0.15
-
-
 def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(hybrid_trainer, "cross_fit", interrupt)
+    monkeypatch.setattr(recipes, "cross_fit", interrupt)
     model = gcvqae.train(planted_log())
     assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")

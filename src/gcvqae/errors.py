@@ -24,3 +24,7 @@ def require(module: str, extra: str) -> ModuleType:
         raise GcvqaeError(
             f'This needs {error.name}. In the gcvqae source folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+class RuleError(GcvqaeError):
+    """A rule on the catalogue's columns is malformed."""

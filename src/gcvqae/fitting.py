@@ -2,23 +2,27 @@
 
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.log import Log
-from gcvqae.data.merging import joined
+from gcvqae.data.merging import joined, revised
 from gcvqae.data.reading.events import read
 from gcvqae.errors import EmptyLogError, GcvqaeError
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
-from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, validation_split
+from gcvqae.evaluation.metrics import Evaluation
+from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE
 from gcvqae.io.files import FilePath, Origin
 from gcvqae.io.report import TrainingReport
-from gcvqae.io.saved_model import LazyLog, SavedModel, digest_of
+from gcvqae.io.saved_model import LazyLog, SavedModel, digest_of, digest_of_all
 from gcvqae.kernels.arrays import Arrays
-from gcvqae.models import DEFAULT, Options, Popular, options_for
-from gcvqae.models.trainer import Trainer, item_counts_of
+from gcvqae.models import DEFAULT, Options, options_for
+from gcvqae.models.standings import report_validation
+from gcvqae.models.trainer import Trainer
 from gcvqae.recommender import Recommender
+from gcvqae.support.access import files_read
 from gcvqae.support.version import VERSION
 from gcvqae.training.checkpoints import Checkpoints
 from gcvqae.training.run import Run, running
@@ -29,6 +33,9 @@ def train(
     log: Any,
     model: str | Options = DEFAULT,
     *,
+    items: Any = None,
+    ordered: bool | None = None,
+    goal: str | None = None,
     epochs: int | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -42,6 +49,9 @@ def train(
     Args:
         log: A `Log`, or anything that `gcvqae.read` takes.
         model: A model's name, or its options, such as `gcvqae.models.GCVQAE(group_size=4)`.
+        items: A catalogue, as a file or frame of item ids with any titles and attributes.
+        ordered: For a log with no times: each user's rows are in the order that they happened.
+        goal: The kind of event to predict. The default is the purchase, if there is one.
         epochs: Run exactly this many on every row. By default some users are held out to decide when to stop, and
             the model then learns from them too. `hybrid` holds some out either way, for its ranker.
         seed: The same seed on the same machine gives the same model.
@@ -55,7 +65,8 @@ def train(
     if epochs is not None and epochs < 1:
         raise GcvqaeError("epochs must be 1 or more.")
     with running(seed, device, threads, progress, distributed) as run:
-        log = read_likes(log).grouped()
+        reading = {"items": items, "ordered": ordered, "goal": goal}
+        log = read_likes(log, **{name: value for name, value in reading.items() if value is not None}).grouped()
         if checkpoints is not None or run.processes.size > 1:
             run.checkpoints = Checkpoints(checkpoints, _job_name(log, options, epochs, run), run.processes)
         saved = fit(options, log, run, epochs)
@@ -65,8 +76,9 @@ def train(
 
 def update(
     recommender: Recommender,
-    log: Any,
+    log: Any = None,
     *,
+    items: Any = None,
     seed: int = 0,
     device: str | None = None,
     threads: int | None = None,
@@ -74,30 +86,42 @@ def update(
 ) -> Recommender:
     """A new recommender that has also learnt from `log`, which may bring new users and items.
 
-    `hybrid` and `gcvqae` go on from their weights. Other models refit on the stored events and the new ones. If `log`
-    holds nothing new, the result is `recommender` itself.
+    `items` is a catalogue that adds items or changes their attributes. With no new events, that takes no training.
+    `hybrid`, `gcvqae` and `gcvqae-next` go on from their weights. Other models refit on the stored events and the new
+    ones. If nothing is new, the result is `recommender` itself.
     """
-    old = recommender.saved
-    if not len(recommender.log.users):
+    old, whole, origin = recommender.saved, recommender.log, recommender.origin
+    if not len(whole.users):
         raise GcvqaeError("This model was saved without histories, so it cannot be updated. Update the full file.")
-    try:
-        new_log = recommender.resolver.read(log)
-    except EmptyLogError:
-        return recommender
-    whole = joined(recommender.log, new_log, recommender.scorer.model.n_items)
-    if len(whole) == len(recommender.log) and new_log.titles is None:
+    if log is None and items is None:
+        raise GcvqaeError("Give a log of new events, a catalogue with --items, or both.")
+    if log is not None:
+        with suppress(EmptyLogError):
+            new_log = recommender.resolver.read(log)
+            whole, origin = joined(whole, new_log), origin.updated(new_log)
+    if items is not None:
+        with files_read() as files:
+            whole = revised(
+                whole, items if isinstance(items, Catalogue) else recommender.resolver.read_catalogue(items)
+            )
+        origin = origin.including(files)
+    has_new_events = len(whole) > len(recommender.log)
+    if not has_new_events and whole.catalogue.equals(recommender.catalogue) and whole.goal == recommender.log.goal:
         return recommender
     options = recommender.options.replace(**dict.fromkeys(old.report.by_the_log))
     with running(seed, device, threads, progress) as run:
-        saved = _carried_on(options, old, whole, run) or fit(options, whole, run)
+        saved = None
+        if whole.goal == recommender.log.goal:
+            saved = _carried_on(options, old, whole, run) if has_new_events else _recatalogued(recommender, whole, run)
+        saved = saved or fit(options, whole, run)
         if run.interrupted:
             raise KeyboardInterrupt  # the old model is better than half an update
-        return Recommender(saved, run.scoring_device, recommender.origin.updated(new_log))
+        return Recommender(saved, run.scoring_device, origin)
 
 
-def read_likes(source: Any) -> Log:
+def read_likes(source: Any, **options: Any) -> Log:
     """A log that there is something to learn from."""
-    log = read(source)
+    log = read(source, **options)
     if not log.liked.nnz:
         raise GcvqaeError("The log holds no likes: every event is a dislike or a low rating. Lower --min-rating.")
     return log
@@ -105,8 +129,8 @@ def read_likes(source: Any) -> Log:
 
 def trainer_for(options: Options, log: Log, run: Run) -> Trainer:
     """With its options suited to the log. A training that cannot fit in memory is refused."""
-    trainer = options.resolved(log.liked).build_trainer(run)
-    trainer.require_room(log)
+    trainer = options.resolved(log.without_cold_items()).build_trainer(run)
+    trainer.require_room(trainer.part_of_log(log))
     return trainer
 
 
@@ -117,17 +141,18 @@ def validated(trainer: Trainer, validation: Holdout, epochs: int | None = None) 
 
 
 def fit(options: Options, whole: Log, run: Run, epochs: int | None = None) -> SavedModel:
-    started, log = time.perf_counter(), whole.without_cold_items()
-    trainer = trainer_for(options, log, run)
+    started = time.perf_counter()
+    trainer = trainer_for(options, whole, run)
+    log = trainer.part_of_log(whole)
     report = TrainingReport(seed=run.seed, by_the_log=options.unset())
     wants_validation = trainer.always_validates or not epochs
-    validation = validation_split(log, run.seed) if wants_validation else None
+    validation = trainer.validation_for(log) if wants_validation else None
     if validation is None:
         fitted = trainer.fit(log, epochs)
         arrays, report.too_small_to_validate = fitted.arrays, wants_validation
     else:
         fitted, evaluation = validated(trainer, validation, epochs)
-        _report_validation(report, trainer, evaluation, fitted.trace, validation)
+        report_validation(report, trainer, evaluation, fitted.trace, validation)
         del validation  # its copy of the log is not needed beside the refit
         arrays = _refitted_unless_interrupted(trainer, log, fitted, epochs, report)
     if report.too_small_to_validate:
@@ -141,16 +166,6 @@ def fit(options: Options, whole: Log, run: Run, epochs: int | None = None) -> Sa
         report.notes.append("Training was interrupted. This is the best model so far.")
     report.seconds = time.perf_counter() - started
     return _saved(trainer.options, arrays, whole, report)
-
-
-def _report_validation(
-    report: TrainingReport, trainer: Trainer, evaluation: Evaluation, trace: Trace, validation: Holdout
-) -> None:
-    popularity = Popular().build_trainer(trainer.run).evaluate(item_counts_of(validation.train), validation)
-    evaluations = {trainer.label: evaluation} | trace.evaluations | {Popular.name: popularity}
-    report.validation = {name: found.to_dict() for name, found in evaluations.items()}
-    if trainer.label != Popular.name and evaluation[DECIDING_METRIC] <= popularity[DECIDING_METRIC]:
-        report.notes.append("On the validation users, nothing that was learnt beats recommending popular items.")
 
 
 def _refitted_unless_interrupted(
@@ -170,10 +185,10 @@ def _refitted_unless_interrupted(
 
 def _carried_on(options: Options, old: SavedModel, whole: Log, run: Run) -> SavedModel | None:
     """The old model's choices on the whole log, or None if the log has outgrown them."""
-    log = read_likes(whole.without_cold_items(least=len(old.weights["item_counts"])))
-    if old.report.too_small_to_validate and validation_split(log, run.seed) is not None:
+    trainer = trainer_for(_with_its_shape(options, old), read_likes(whole), run)
+    log = trainer.part_of_log(whole)
+    if old.report.too_small_to_validate and trainer.validation_for(log) is not None:
         return None
-    trainer = trainer_for(options, log, run)
     arrays = trainer.update(log, Fit(old.weights, Trace(best_epoch=old.report.best_epoch)))
     if arrays is None:
         return None
@@ -181,6 +196,18 @@ def _carried_on(options: Options, old: SavedModel, whole: Log, run: Run) -> Save
     if report.validation:
         report = report.with_note("The validation figures are from before an update.")
     return _saved(trainer.options, arrays, whole, report)
+
+
+def _with_its_shape(options: Options, old: SavedModel) -> Options:
+    """Most options may follow the log as it grows, but weights go on only in their own shape and meaning."""
+    return options.replace(**{name: old.options[name] for name in ("width", "baskets") if name in old.options})
+
+
+def _recatalogued(recommender: Recommender, whole: Log, run: Run) -> SavedModel | None:
+    """The old model with another catalogue and the same events, or None if that takes a training."""
+    old, trainer = recommender.saved, recommender.options.build_trainer(run)
+    arrays = trainer.with_catalogue(trainer.part_of_log(whole), Fit(old.weights, Trace()))
+    return None if arrays is None else _saved(trainer.options, arrays, whole, old.report)
 
 
 def _saved(options: Options, arrays: Arrays, log: Log, report: TrainingReport) -> SavedModel:
@@ -200,10 +227,8 @@ def _saved(options: Options, arrays: Arrays, log: Log, report: TrainingReport) -
 
 def _job_name(log: Log, options: Options, epochs: int | None, run: Run) -> str:
     """A digest of all that decides the model, so that neither checkpoints nor ranks of two jobs are ever mixed."""
-    digest = hashlib.sha256(repr((VERSION, options, epochs, run.seed, run.device.type, log.shape)).encode())
-    for matrix in (log.liked, log.seen):
-        digest.update(matrix.indptr.data)
-        digest.update(matrix.indices.data)
+    settings = VERSION, options, epochs, run.seed, run.device.type
+    digest = hashlib.sha256(f"{settings!r} {digest_of_all(log)}".encode())
     start = int.from_bytes(digest.digest()[:7])
     if run.processes.fewest(start) != -run.processes.fewest(-start):
         raise GcvqaeError("The ranks differ in their log, options, seed or version. Give every host the same.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -28,7 +28,7 @@ from gcvqae.scoring import similarity, tables
 from gcvqae.scoring.diversity import varied_lists
 from gcvqae.scoring.explanations import reasons
 from gcvqae.scoring.fallback import WithFallback
-from gcvqae.scoring.filters import Filters
+from gcvqae.scoring.filters import Filter, Filters, Limits
 from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.list_request import ListRequest, check_variety, whole_number
 from gcvqae.scoring.requests import IdResolver, UserBatch
@@ -63,6 +63,7 @@ class Recommender:
             raise ValueError("its weights are not for its catalogue")
         self.scorer = WithFallback(model, len(self.catalogue), saved.n_users)
         self.resolver = IdResolver(saved)
+        self._standing_deny: Filter | None = None
 
     def __repr__(self) -> str:
         return f"<Recommender {self.options.name}: {len(self.log.users):,} users, {len(self.catalogue):,} items>"
@@ -104,6 +105,9 @@ class Recommender:
         k: int = 10,
         allow: Any = None,
         deny: Any = None,
+        only: Any = None,
+        except_: Any = None,
+        max_per: Any = None,
         include_seen: bool = False,
         variety: float = 0.0,
         unknown: Literal["popular", "error"] = "popular",
@@ -120,15 +124,18 @@ class Recommender:
             allow: Only these items: ids, a file or frame of them, or per user as a dict or log. Give a list of such
                 to apply them all.
             deny: Never these items, in the same forms.
-            include_seen: Also list what the user has seen, as for repeat purchases.
+            only: Rules on the catalogue's columns that an item must match, such as "genres=Horror" or "price<20":
+                one, a list of them, or a dict of columns to values.
+            except_: Rules that it must not match, in the same forms.
+            max_per: Such as "brand=2": at most so many items in a list may share a value of that column.
+            include_seen: Also list what the user has seen, by their chance of taking it again.
             variety: From 0 to 1: how far to trade accuracy for less popular items.
             unknown: What an unknown user gets: popular items with `personal` false, or an error.
             share: (i, n) gives the ith, from 0, of n equal shares of the lists, for a job on several machines.
         """
+        limits = Limits(allow, deny, only, except_, max_per, include_seen, self._standing_deny)
         with files_read() as files:
-            request = ListRequest(
-                self.resolver, users, history, all_users, k, allow, deny, include_seen, variety, unknown, share
-            )
+            request = ListRequest(self.resolver, users, history, all_users, k, limits, variety, unknown, share)
         parts = [self._list_columns(request, batch) for batch in request.batches()]
         columns = parts[0] if len(parts) == 1 else pa.concat_tables(map(table_of, parts))
         return self._result(columns, files, history, allow, deny)
@@ -143,15 +150,17 @@ class Recommender:
         k: int = 10,
         allow: Any = None,
         deny: Any = None,
+        only: Any = None,
+        except_: Any = None,
+        max_per: Any = None,
         include_seen: bool = False,
         variety: float = 0.0,
         unknown: Literal["popular", "error"] = "popular",
         share: tuple[int, int] = (0, 1),
     ) -> Iterator[pa.Table]:
         """The lists of `recommend`, as a stream of Arrow tables of bounded size."""
-        request = ListRequest(
-            self.resolver, users, history, all_users, k, allow, deny, include_seen, variety, unknown, share
-        )
+        limits = Limits(allow, deny, only, except_, max_per, include_seen, self._standing_deny)
+        request = ListRequest(self.resolver, users, history, all_users, k, limits, variety, unknown, share)
         table_for = holds_off_forks(lambda batch: table_of(self._list_columns(request, batch)))
         return map(table_for, request.batches())
 
@@ -180,16 +189,30 @@ class Recommender:
         )
 
     @holds_off_forks
-    def similar_items(self, items: Any, k: int = 10, *, allow: Any = None, deny: Any = None) -> Result:
-        """The items most like each given one."""
+    def similar_items(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        only: Any = None,
+        except_: Any = None,
+        max_per: Any = None,
+    ) -> Result:
+        """The items most like each given one. The filters and rules are those of `recommend`."""
         indices = self.resolver.item_indices(items)
         each_alone = Histories.of_items(list(indices[:, None]), len(self.catalogue))
         batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
         with files_read() as files:
-            queries = Filters(self.resolver, batch, allow, deny).queries(batch)
-        lists = top_lists(self._item_similarity, queries, whole_number(k))
-        is_liked = self.scorer.is_liked  # nothing is known of the others
-        lists.items[~is_liked[lists.items] | ~is_liked[indices, None]] = NO_ITEM
+            filters = Filters(
+                self.resolver, batch, Limits(allow, deny, only, except_, max_per, False, self._standing_deny)
+            )
+        lists = filters.lists(
+            partial(top_lists, self._item_similarity), batch, min(whole_number(k), len(self.catalogue))
+        )
+        is_known = self.scorer.is_known  # nothing is known of the others
+        lists.items[~is_known[lists.items] | ~is_known[indices, None]] = NO_ITEM
         rows, found, figures = tables.entries(lists)
         similar_to = {"similar_to": Taken(self.catalogue.ids.values, indices[rows])}
         return self._result(similar_to | tables.item_columns(self.catalogue, found, figures), files, allow, deny)
@@ -204,8 +227,10 @@ class Recommender:
 
     @holds_off_forks
     def explain(self, item: Any, *, user: Any = None, history: Any = None, k: int = 5) -> Result:
-        """The history items that raise the score of `item` most. A contribution is what the score loses without one.
+        """What raises the score of `item` most. A contribution is what the score loses without one cause.
 
+        A cause is an item of the history, or none where the `reason` is "selling fast". Where it is the item itself,
+        the `reason` says how often and how lately the user took it.
         `item` may be several items. Give one `user`, one `history` of item ids, or both.
         """
         indices = self.resolver.item_indices(item)
@@ -213,17 +238,8 @@ class Recommender:
             batch = self.resolver.batch(user, history, strict=history is None)
         if len(batch) != 1:
             raise GcvqaeError("An explanation is for one user or one history.")
-        rows, causes, figures = tables.entries(reasons(self.scorer, batch.histories, indices, whole_number(k)))
-        ids, explained = self.catalogue.ids.values, indices[rows]
-        columns = {
-            "user_id": batch.ids.take(np.zeros(len(rows), np.int64)),
-            "item_id": ids.take(explained),
-            "because_of": ids.take(causes),
-            "contribution": figures["score"],
-            "rank": figures["rank"],
-            **tables.titles_of(self.catalogue, explained),
-            **tables.titles_of(self.catalogue, causes, "because_of_title"),
-        }
+        found = reasons(self.scorer, batch.histories, indices, whole_number(k))
+        columns = tables.reason_columns(self.catalogue, batch.ids, found)
         return self._result(columns, files, history)
 
     @holds_off_forks
@@ -248,14 +264,22 @@ class Recommender:
     @holds_off_forks
     def with_titles(self, items: Any, **reading: Any) -> "Recommender":
         """The same model, with titles from a file or frame of item ids and titles."""
-        from gcvqae.data.reading.catalogues import read_catalogue
+        from gcvqae.data.reading.catalogues import read_titles
 
         with files_read() as files:
-            given = read_catalogue(items, **reading)
+            given = read_titles(items, **reading)
         if (given.ids.find(self.catalogue.ids) == UNKNOWN).all():
             raise GcvqaeError("None of the model's items is among the titles.")
         catalogue = replace(self.catalogue, titles=given.describing(self.catalogue.ids).titles)
         return Recommender(self.saved.with_catalogue(catalogue), self.device, self.origin.including(files))
+
+    def denying(self, deny: Any) -> "Recommender":
+        """For a server: the same model, which never lists what `deny` names. That is not saved or pickled with it."""
+        denying = object.__new__(Recommender)
+        vars(denying).update(vars(self))
+        denying._standing_deny = Filter(self.resolver, "deny")
+        denying._standing_deny.add(deny)
+        return denying
 
     @holds_off_forks
     def search_items(self, text: str, k: int = 10) -> Result:
@@ -305,7 +329,9 @@ class Recommender:
             codes = similarity.user_codes(self.scorer, sample)
             if codes is not None:
                 facts["codebook"] = similarity.codebook_use(codes)
-        return facts | self.report.model_dump(include={"seed", "best_epoch", "validation", "epochs", "notes"})
+        return facts | self.report.model_dump(
+            include={"seed", "best_epoch", "task", "validation", "other_tasks", "epochs", "notes"}
+        )
 
     @holds_off_forks
     def for_sharing(self) -> "Recommender":
@@ -356,7 +382,7 @@ class Recommender:
         return similarity.item_similarity(self.scorer)
 
     def _list_columns(self, request: ListRequest, batch: UserBatch) -> Columns:
-        lists = varied_lists(self.scorer, request.filters.queries(batch), request.k, request.variety)
+        lists = request.filters.lists(partial(varied_lists, self.scorer, variety=request.variety), batch, request.k)
         return tables.list_columns(self.catalogue, batch.ids, lists)
 
     def _result(self, columns: Columns | pa.Table, *sources: Any) -> Result:

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from gcvqae import read
-from gcvqae.data.reading.catalogues import read_catalogue
+from gcvqae.data.reading.catalogues import read_titles
 from gcvqae.data.reading.item_lists import read_item_list
 from gcvqae.errors import GcvqaeError
 
@@ -18,7 +18,7 @@ from gcvqae.errors import GcvqaeError
     ],
 )
 def test_titles(text, write):
-    catalogue = read_catalogue(write(text))
+    catalogue = read_titles(write(text))
     assert (catalogue.ids.values.to_pylist(), catalogue.titles.to_pylist()) == (["1", "2"], ["Café", "Rug, The"])
 
 
@@ -56,7 +56,7 @@ def test_a_list_for_each_user(text, write, pairs):
 
 
 def test_a_row_that_groups_the_columns_of_an_items_file_is_passed_over(write):
-    catalogue = read_catalogue(write("Details,,Values\nitem_id,title,colour\nA1,Mug,red\nB2,Rug,blue\n"))
+    catalogue = read_titles(write("Details,,Values\nitem_id,title,colour\nA1,Mug,red\nB2,Rug,blue\n"))
     assert catalogue.ids.values.to_pylist() == ["A1", "B2"]
     assert catalogue.attributes["colour"].to_pylist() == ["red", "blue"]
 
@@ -66,15 +66,13 @@ def test_a_row_that_groups_the_columns_of_an_items_file_is_passed_over(write):
     [("Total,,13", ["A1", "B2"]), ("item_id,title,price", ["A1", "B2"]), ("Total,Yoghurt,2", ["A1", "B2", "Total"])],
 )
 def test_a_total_or_a_repeated_header_is_no_item(last_row, ids, write):
-    catalogue = read_catalogue(write(f"item_id,title,price\nA1,Mug,4\nB2,Rug,9\n{last_row}\n"))
+    catalogue = read_titles(write(f"item_id,title,price\nA1,Mug,4\nB2,Rug,9\n{last_row}\n"))
     assert catalogue.ids.values.to_pylist() == ids
 
 
 def test_an_items_file_may_have_attributes_and_no_titles(write):
     events = {"user": ["a", "a"], "item": ["A1", "B2"]}
     items = write("item_id,colour\nA1,red\nB2,blue\n")
-    with pytest.raises(GcvqaeError, match="--title-column none"):
-        read(events, items=items)
-    log = read(events, items=items, title_column="none")
+    log = read(events, items=items)
     assert log.titles is None
     assert log.catalogue.attributes["colour"].to_pylist() == ["red", "blue"]

@@ -13,6 +13,8 @@ class SplitName(StrEnum):
     users = "users"
     interactions = "interactions"
     time = "time"
+    last = "last"
+    new_items = "new-items"
 
 
 LogSource = Annotated[
@@ -30,13 +32,21 @@ Assignments = Annotated[
 Split = Annotated[
     SplitName | None,
     Option(
-        help="Hide whole `users` (the default), part of each user's `interactions`, or the latest events by `time`."
+        help="Hide whole `users` (the default), part of each user's `interactions`, the latest events by `time`, "
+        "each user's `last` item, or every event of some `new-items`."
     ),
 ]
 Histories = Annotated[bool, Option(help="Whether the file holds users' ids and histories. Leave them out to share it.")]
 Count = Annotated[int, Option("-k", min=1, help="Length of each list.")]
 Allow = Annotated[list[Path] | None, Option(help="A file of items, or of users and items: only these. Repeatable.")]
 Deny = Annotated[list[Path] | None, Option(help="The same, for items never to list.")]
+Only = Annotated[
+    list[str] | None, Option(metavar="RULE", help="Only items with COLUMN=VALUE, or such as 'price<20'. Repeatable.")
+]
+Except = Annotated[list[str] | None, Option("--except", metavar="RULE", help="The same, for items never to list.")]
+MaxPer = Annotated[
+    list[str] | None, Option(metavar="COLUMN=N", help="At most N items with one value of the column. Repeatable.")
+]
 Variety = Annotated[float, Option(min=0, max=1, help="How far to trade accuracy for less popular items.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, Option(help="The same seed on the same machine gives the same result.")]

@@ -26,6 +26,9 @@ def serve(
     keep_alive: Annotated[
         int, Option(min=1, max=3600, help="Seconds that a connection may stay idle, or take to send its headers.")
     ] = 5,
+    deny: Annotated[
+        Path | None, Option(help="A file of items, or of users and items, never to list. Changes to it are followed.")
+    ] = None,
     device: args.ScoringDevice = None,
     threads: args.Threads = None,
 ) -> None:
@@ -41,6 +44,7 @@ def serve(
         root_path=root_path,
         cors_origins=cors_origin or [],
         keep_alive=keep_alive,
+        deny=deny,
         device=device,
         threads=threads,
     )

@@ -31,7 +31,7 @@ def inspect(
         return print(json.dumps(facts))
     rows = []
     for name, fact in facts.items():
-        if name not in ("validation", "epochs", "notes", "account"):
+        if name not in ("task", "validation", "other_tasks", "epochs", "notes", "account"):
             parts = fact.items() if isinstance(fact, dict) else [("", fact)]
             rows += [
                 (f"{name} {part}".replace("_", " ") if name != "options" else f"option {part}", _shown(value))

@@ -17,13 +17,16 @@ def recommend(
     users: Users = None,
     all_users: Annotated[bool, Option("--all-users", help="Every user in the model.")] = False,
     items: Annotated[
-        list[str] | None, Option("--item", metavar="ID", help="Repeated: one history, or a --user's fresh items.")
+        list[str] | None, Option("--item", metavar="ID", help="Repeated, oldest first: a history, or a --user's cart.")
     ] = None,
     history: Annotated[str | None, Option(metavar="LOG", help="A list for each user in LOG, from it alone.")] = None,
     k: args.Count = 10,
     output: args.TableOutput = None,
     allow: args.Allow = None,
     deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list seen items, for repeat purchases.")] = False,
     variety: args.Variety = 0.0,
     strict: Annotated[
@@ -66,6 +69,9 @@ def recommend(
             k=k,
             allow=allow or None,
             deny=deny or None,
+            only=only,
+            except_=except_,
+            max_per=max_per,
             include_seen=include_seen,
             variety=variety,
             unknown="error" if strict else "popular",
@@ -85,16 +91,20 @@ def similar(
     output: args.TableOutput = None,
     allow: args.Allow = None,
     deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
 ) -> None:
     """List the items most like an item, or the users most like a user."""
-    if bool(items) == bool(users) or (users and (allow or deny)):
-        raise GcvqaeError("Give either --item or --user. --allow and --deny go with --item.")
+    if bool(items) == bool(users) or (users and (allow or deny or only or except_ or max_per)):
+        raise GcvqaeError("Give either --item or --user. Filters and rules go with --item.")
     import gcvqae
     from gcvqae.cli import terminal
 
     recommender = gcvqae.load(model)
     if items:
-        found = recommender.similar_items(items, k, allow=allow or None, deny=deny or None)
+        rules = {"only": only, "except_": except_, "max_per": max_per}
+        found = recommender.similar_items(items, k, allow=allow or None, deny=deny or None, **rules)
     else:
         found = recommender.similar_users(users, k)
     terminal.emit([found.table], output, found.origin)
@@ -108,7 +118,7 @@ def explain(
     k: args.Count = 5,
     output: args.TableOutput = None,
 ) -> None:
-    """Show which history items led to a recommendation, and by how much."""
+    """Show what led to a recommendation, and by how much."""
     if user is None and not liked:
         raise GcvqaeError("Give --user, or a history with --liked.")
     import gcvqae

@@ -16,6 +16,7 @@ from gcvqae.io.text import printable
 from gcvqae.io.text import say as say
 
 if TYPE_CHECKING:
+    from gcvqae.data.catalogue import Catalogue
     from gcvqae.data.ids import Ids
     from gcvqae.data.log import Log
     from gcvqae.recommender import Recommender
@@ -34,8 +35,21 @@ def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" =
         log = load_public(source, **reading)
     else:
         log = model.resolver.read(source, **reading) if model else read(source, **reading)
-    say(*() if quiet else log.account.lines())
+    if not quiet:
+        say(*log.account.lines())
+        if log.goal and len(log.kind_names) > 1:
+            say(f"The goal is the event {log.goal!r} (--goal changes this)")
+        if "items" in reading:
+            say_columns(log.catalogue)
     return log
+
+
+def say_columns(catalogue: "Catalogue") -> None:
+    from gcvqae.data.reading.attributes import kind_of
+
+    made = ["titles = words"] * (catalogue.titles is not None)
+    made += [f"{name} = {kind_of(name, column)}" for name, column in catalogue.attributes.items()]
+    say(f"Items: {len(catalogue):,}" + (f", with {', '.join(made)}" if made else ""))
 
 
 def say_unknown(role: str, given: list[str], known: "Ids") -> None:
@@ -74,10 +88,12 @@ def with_error(figures: Mapping[str, float], metric: str) -> str:
 
 
 def print_validation(model: "Recommender") -> None:
-    validation = model.report.validation
-    if validation:
-        print(f"\nOn {next(iter(validation.values()))['users']:,.0f} validation users (± one standard error):")
-        print_metrics(validation)
+    report = model.report
+    for task, figures in ({report.task: report.validation} | report.other_tasks).items():
+        if figures:
+            n_users, finding = next(iter(figures.values()))["users"], f", finding {task}" if task else ""
+            print(f"\nOn {n_users:,.0f} validation users{printable(finding)} (± one standard error):")
+            print_metrics(figures)
     sys.stdout.flush()
     say(*model.report.notes)
 

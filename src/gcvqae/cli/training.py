@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
@@ -31,17 +31,18 @@ def demo(
         events = {
             "user_id": log.users.values.take(log.user_indices),
             "item_id": log.items.values.take(log.item_indices),
+            "time": pa.array(log.times).cast(pa.int64()).cast(pa.timestamp("s")),
+            "event": pa.array(log.kind_names).take(log.kinds),
         }
         write_tables([pa.table(events)], output)
     print(f"A synthetic shop: {len(log):,} purchases of {len(log.items)} products by {len(log.users):,} shoppers.")
     model = gcvqae.train(log, progress=True)
     print_validation(model)
-    print(f"\n{shopper} bought: {', '.join(model.history(shopper)['item_id'])}.\n\nRecommended for them:")
-    items = model.recommend(shopper, k=5)["item_id"]
-    reasons = {row["item_id"]: row["because_of"] for row in model.explain(items, user=shopper, k=1)}
-    print_table(
-        ["rank", "item", "mostly because of"], [(n, item, reasons.get(item)) for n, item in enumerate(items, 1)]
-    )
+    print(f"\n{shopper} bought: {', '.join(model.events(shopper)['item_id'])}.\n\nLikely to be next:")
+    items = model.recommend(shopper, k=5, include_seen=True)["item_id"]
+    explained = model.explain(items, user=shopper, k=1)
+    reasons = {row["item_id"]: row["reason"] or f"bought {row['because_of']}" for row in explained}
+    print_table(["rank", "item", "mostly because"], [(n, item, reasons.get(item)) for n, item in enumerate(items, 1)])
     print("\nNext, on a file of your own with a user column and an item column:")
     print("  gcvqae train events.csv -o shop.gcvqae\n  gcvqae recommend shop.gcvqae --user ID")
 
@@ -102,32 +103,53 @@ def _finish(trained: Any, output: Path, histories: bool) -> None:
         raise Exit(_INTERRUPTED)
 
 
+def _catalogue_for(output: Path, model: Any, reading: dict[str, Any]) -> Any:
+    """Any catalogue that `reading` names. Its options are taken out, and the model's origin gains its file."""
+    from gcvqae.cli import terminal
+    from gcvqae.io.model_file import check_model_output
+    from gcvqae.support.access import files_read
+
+    if "items" not in reading:
+        return None
+    own = {name: reading.pop(name) for name in ("items", "items_encoding", "title_column") if name in reading}
+    with files_read() as files:
+        catalogue = model.resolver.read_catalogue(**own, encoding=reading.get("encoding"))
+    model.origin = model.origin.including(files)
+    check_model_output(output, model.origin)
+    terminal.say_columns(catalogue)
+    return catalogue
+
+
 @with_read_options
 def update(
     model: args.ModelFile,
-    log: args.LogSource,
-    output: args.ModelOutput,
+    log: Annotated[str | None, Argument(metavar="[LOG]", help="New events. With --items there need be none.")] = None,
+    output: Annotated[Path | None, Option("-o", "--output", help="Where to save it. Default: over MODEL.")] = None,
     seed: args.Seed = 0,
     device: args.Device = None,
     threads: args.Threads = None,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Add new events, users and items to a saved model. The output may replace it."""
+    """Add new events, users and items to a saved model, or change its items' attributes."""
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.io.files import check_output
     from gcvqae.io.locks import locked
 
+    output = output or model
     check_output(output)
     with locked(output):  # from before loading, so that a second update starts from this one's result
         old = gcvqae.load(model)
         old.resolver.stored  # noqa: B018 (it refuses a file without histories)
+        catalogue = _catalogue_for(output, old, reading)
+        events, new = None, old
         try:
-            new = gcvqae.update(old, _read_for(output, log, reading, old), seed=seed, device=device, threads=threads)
+            events = None if log is None else _read_for(output, log, reading, old)
         except EmptyLogError as error:
             terminal.say(str(error))
-            new = old
+        if log is None or events is not None or catalogue is not None:
+            new = gcvqae.update(old, events, items=catalogue, seed=seed, device=device, threads=threads)
         if new is not old or not (output.exists() and output.samefile(model)):
             terminal.save(new, output, histories=True)
     if new is old:

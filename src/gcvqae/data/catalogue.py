@@ -19,6 +19,10 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def equals(self, other: "Catalogue") -> bool:
+        mine, theirs = ([each.ids.values, each.titles, each.attributes] for each in (self, other))
+        return mine == theirs
+
     def take(self, indices: np.ndarray) -> "Catalogue":
         return self._rows(self.ids.take(indices), pa.array(indices))
 

@@ -10,6 +10,7 @@ import numpy as np
 Columns = dict[str, Any]  # arrays, by the names of COLUMN_TYPES
 
 LATEST_TIME = 3e11  # seconds to beyond the year 9999
+NOW = np.inf  # the time of an event that a query brings with no time of its own
 NO_KIND = -1
 COLUMN_TYPES = {
     "item_indices": np.int32,
@@ -20,6 +21,10 @@ COLUMN_TYPES = {
     "weights": np.float32,
 }
 _FILLERS = {"likes": True, "times": np.nan, "kinds": NO_KIND, "ratings": np.nan, "weights": np.nan}
+PURCHASE = re.compile(
+    r"^(?!.*(begin|start|cancel|return|fail))"
+    r"(.*(purchas|transaction|check[_ -]?out)|buy|bought|order|sale|sold|paid|conversion)"
+)
 _GLANCE = re.compile(r"view|click|impression|visit|open|seen|shown|play|watch|listen|^pv$")
 
 
@@ -51,14 +56,24 @@ class Events:
         return says_more | ~is_glance[self.kinds]
 
 
+def filled_column(events: Events, name: str) -> np.ndarray:
+    """The column, or one that says nothing of each event."""
+    column = getattr(events, name)
+    return np.full(len(events.item_indices), _FILLERS[name], COLUMN_TYPES[name]) if column is None else column
+
+
+def without_details(columns: Columns, wanted: np.ndarray) -> Columns:
+    """Copies, in which the marked events have no time, kind, rating or weight."""
+    details = [name for name in columns if name not in ("item_indices", "likes")]
+    return columns | {name: np.where(wanted, COLUMN_TYPES[name](_FILLERS[name]), columns[name]) for name in details}
+
+
 def stacked_columns(parts: Sequence[Events]) -> tuple[Columns, tuple[str, ...]]:
     """The columns of several runs of events on the same items, one after another, and the names of their kinds."""
     kind_names = tuple(dict.fromkeys(name for part in parts for name in part.kind_names))
 
     def column_of(part: Events, name: str) -> np.ndarray:
-        column = getattr(part, name)
-        if column is None:
-            return np.full(len(part.item_indices), _FILLERS[name], COLUMN_TYPES[name])
+        column = filled_column(part, name)
         if name == "kinds":
             return np.array([*map(kind_names.index, part.kind_names), NO_KIND], column.dtype)[column]
         return column

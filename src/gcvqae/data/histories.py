@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gcvqae.data.events import Columns, Events, stacked_columns
+from gcvqae.data.events import NOW, Columns, Events, stacked_columns
 from gcvqae.kernels.arrays import sorted_order
 from gcvqae.kernels.sparse import SparseRows, entries_of, starts_of
 
@@ -55,14 +55,21 @@ class Histories(Events):
             starts = starts_of(np.bincount(self.event_rows[events], minlength=len(self)))
         return SparseRows.of_ones(starts, self.item_indices[events], self.n_items)
 
+    @property
+    def pairs(self) -> np.ndarray:
+        """Each event's row and item, as one number."""
+        return self.item_indices if len(self) == 1 else self.item_indices + self.event_rows * np.int64(self.n_items)
+
+    @cached_property
+    def by_item(self) -> np.ndarray:
+        """The events' places in order of row and item, and oldest first within those."""
+        return self.pairs.argsort(kind="stable")
+
     @cached_property
     def liked_events(self) -> np.ndarray:
         """For each entry of `liked`, the row's latest event on that item. The latest opinion decides what is liked."""
-        pairs = self.item_indices
-        if len(self) > 1:
-            pairs = pairs + self.event_rows * np.int64(self.n_items)
-        order = pairs.argsort(kind="stable")
-        pairs = pairs[order]
+        order = self.by_item
+        pairs = self.pairs[order]
         is_latest = np.empty(len(pairs), bool)
         is_latest[-1:] = True
         np.not_equal(pairs[1:], pairs[:-1], out=is_latest[:-1])
@@ -72,6 +79,14 @@ class Histories(Events):
             is_disliked = ~self.likes[order[last_opinion]] & (pairs[last_opinion] == pairs)
             is_latest &= ~is_disliked
         return order[is_latest]
+
+    def liking(self) -> "Histories":
+        """The same rows, with only the events that are likes and were not taken back."""
+        if self.likes is None or self.likes.all():
+            return self
+        pairs = self.pairs
+        liked_pairs = np.append(pairs[self.liked_events], -1)
+        return self.select(self.likes & (liked_pairs[liked_pairs[:-1].searchsorted(pairs)] == pairs))
 
     def take(self, rows: np.ndarray | slice) -> "Histories":
         """These rows. A negative one is empty."""
@@ -88,10 +103,10 @@ class Histories(Events):
     def _with(self, starts: np.ndarray, columns: Columns, users: np.ndarray | None) -> "Histories":
         return Histories(starts=starts, n_items=self.n_items, users=users, kind_names=self.kind_names, **columns)
 
-    def followed_by(self, later: "Histories", now: float | None) -> "Histories":
-        """Each row's events, and then those of the same row of `later`. Events with no time happen `now`."""
+    def followed_by(self, later: "Histories") -> "Histories":
+        """Each row's events, and then those of the same row of `later`. Events with no time happen NOW."""
         if later.times is None and self.times is not None:
-            later = replace(later, times=np.full(len(later.item_indices), now, np.float64))
+            later = replace(later, times=np.full(len(later.item_indices), NOW))
         columns, kind_names = stacked_columns([self, later])
         rows = np.concatenate([self.event_rows, later.event_rows])
         if "times" in columns:

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from gcvqae.data.account import Account, Reading
 from gcvqae.data.catalogue import Catalogue
-from gcvqae.data.events import Events
+from gcvqae.data.events import NO_KIND, PURCHASE, Events
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import Ids
+from gcvqae.data.order import Order, comes_in_baskets, order_of
 from gcvqae.kernels.arrays import sorted_order
 from gcvqae.kernels.sparse import starts_of
 
@@ -76,6 +77,26 @@ class Log(Events):
             return self.seen
         return replace(self.histories).liked.to_scipy()  # a copy, so that its working arrays are not kept
 
+    @cached_property
+    def order(self) -> Order:
+        return order_of(self.times, self.reading.ordered)
+
+    @property
+    def goal(self) -> str | None:
+        """The kind of event to predict: the one that was named, or else the purchase. None stands for any."""
+        named = [name for name in self.kind_names if name == self.reading.goal]
+        return next(iter(named or sorted(filter(PURCHASE.search, self.kind_names), key=_is_checkout)), None)
+
+    def are_goals(self) -> np.ndarray:
+        """Marks the likes that are of the goal's kind, or of none."""
+        is_goal = np.ones(len(self), bool) if self.likes is None else self.likes.copy()
+        if self.kinds is not None and self.goal is not None:
+            is_goal &= (self.kinds == self.kind_names.index(self.goal)) | (self.kinds == NO_KIND)
+        return is_goal
+
+    def comes_in_baskets(self, order: Order) -> bool:
+        return comes_in_baskets(self.histories, order)
+
     def select(self, events: np.ndarray) -> "Log":
         """The chosen events, under the same ids and indices."""
         return replace(self, user_indices=self.user_indices[events], **self.columns(events))
@@ -102,9 +123,16 @@ class Log(Events):
         """Each user's events keep their order, so the later opinion still wins."""
         return self if self.times is None else replace(self.grouped(), times=None)
 
-    def without_cold_items(self, least: int = 1) -> "Log":
-        """The catalogue up to the last item that has an event, and of at `least` so many."""
-        n_items = max(int(self.item_indices.max(initial=0)) + 1, least)
+    def without_order(self) -> "Log":
+        """No model can tell when anything happened."""
+        log = self.without_times()
+        if not self.reading.ordered:
+            return log
+        return replace(log.grouped(), reading=self.reading.model_copy(update={"ordered": False}))
+
+    def without_cold_items(self) -> "Log":
+        """The catalogue up to the last item that has an event."""
+        n_items = int(self.item_indices.max(initial=0)) + 1
         return self if n_items >= len(self.items) else replace(self, catalogue=self.catalogue.take(np.arange(n_items)))
 
     def describe(self) -> dict[str, Any]:
@@ -125,6 +153,8 @@ class Log(Events):
         if self.kinds is not None:
             counts = np.bincount(self.kinds[self.kinds >= 0], minlength=len(self.kind_names))
             facts["kinds"] = dict(zip(self.kind_names, counts.tolist(), strict=True))
+        if self.goal is not None:
+            facts["goal"] = self.goal
         if self.titles is not None:
             facts["items_with_titles"] = len(self.titles) - self.titles.null_count
         if self.catalogue.attributes:
@@ -132,6 +162,11 @@ class Log(Events):
         if self.account.rows:
             facts["account"] = {"rows": self.account.rows} | asdict(self.account)
         return facts
+
+
+def _is_checkout(kind: str) -> bool:
+    """Beside a purchase, that is only a step on the way."""
+    return "check" in kind
 
 
 def _are_sorted(keys: list[np.ndarray]) -> bool:

@@ -37,3 +37,12 @@ def has_cells(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.nd
     cells = np.append(np.sort(entry_rows(matrix) * width + matrix.indices), np.iinfo(np.int64).max)
     wanted = rows * width + columns
     return cells[np.searchsorted(cells, wanted)] == wanted
+
+
+def shortened(matrix: csr_array, longest: int, seed: int) -> csr_array:
+    """Longer rows thinned at random, because counting pairs takes the square of a row's length."""
+    lengths = row_lengths(matrix)
+    if lengths.max(initial=0) <= longest:
+        return matrix
+    draws = np.random.default_rng(seed).random(matrix.nnz, np.float32)
+    return keep_entries(matrix, draws * lengths.astype(np.float32).repeat(lengths) < longest)

@@ -19,21 +19,30 @@ def under_items(log: Log, catalogue: Catalogue) -> Log:
 
 
 def with_catalogue(log: Log, catalogue: Catalogue, adds_items: bool = True) -> Log:
-    """The log with these titles and attributes. Items that it lacks follow its own, if their ids are of its type."""
+    """The log with these attributes and any titles. Items that it lacks follow its own, if their ids fit."""
     ids = log.items
     if adds_items:
         is_added = (ids.find(catalogue.ids) == UNKNOWN) & ids.fits_type(catalogue.ids)
         ids = ids.extended(catalogue.ids.take(np.flatnonzero(is_added)), "item")
-    return replace(log, catalogue=catalogue.describing(ids))
+    described = catalogue.describing(ids)
+    if described.titles is None:
+        described = replace(described, titles=log.catalogue.describing(ids).titles)
+    return replace(log, catalogue=described)
 
 
-def joined(old: Log, new: Log, n_learnt_items: int) -> Log:
-    """All events of both. Users and the first `n_learnt_items` items keep their indices.
+def revised(log: Log, newer: Catalogue) -> Log:
+    """The same events. The catalogue gains the items and the values that `newer` has."""
+    ids = _with_new_ids(log.items, newer.ids, "item")
+    return replace(log, catalogue=log.catalogue.describing(ids).revised_by(newer))
+
+
+def joined(old: Log, new: Log) -> Log:
+    """All events of both. Users, and items that had events, keep their indices.
 
     An event of `new` that `old` already has, at the same time, is not added again.
     """
     users = _with_new_ids(old.users, new.users, "user")
-    catalogue = _joined_catalogue(old, new, n_learnt_items)
+    catalogue = _joined_catalogue(old, new)
     old, new = old.grouped(), under_items(new.grouped(), catalogue)
     new = replace(new, users=users, user_indices=users.find(new.users)[new.user_indices])
     columns, kind_names = stacked_columns([old, new])
@@ -45,6 +54,7 @@ def joined(old: Log, new: Log, n_learnt_items: int) -> Log:
         account=new.account,
         is_grouped=False,
         kind_names=kind_names,
+        reading=old.reading.model_copy(update={"goal": new.reading.goal or old.reading.goal}),
         **columns,
     )
     if old.times is not None and new.times is not None:
@@ -59,10 +69,10 @@ def _with_new_ids(old: Ids, new: Ids, role: str) -> Ids:
     return old.extended(new.take(np.flatnonzero(old.find(new) == UNKNOWN)), role)
 
 
-def _joined_catalogue(old: Log, new: Log, n_learnt_items: int) -> Catalogue:
+def _joined_catalogue(old: Log, new: Log) -> Catalogue:
     """Items that get their first events move ahead of those that still have none."""
     ids = _with_new_ids(old.items, new.items, "item")
-    is_cold = np.arange(len(ids)) >= n_learnt_items
+    is_cold = np.arange(len(ids)) > old.item_indices.max(initial=0)
     is_cold[ids.find(new.items)[new.item_indices]] = False
     ids = ids.take(np.argsort(is_cold, kind="stable"))
     return old.catalogue.describing(ids).revised_by(new.catalogue)

@@ -55,6 +55,7 @@ class Targets:
 @dataclass(frozen=True, eq=False)
 class Holdout(Targets):
     train: Log  # under the ids of the whole log, so a held-out user has an empty history
+    task: str  # what the lists should find, in words
 
 
 def unseen_targets(liked: csr_array, seen: csr_array) -> tuple[np.ndarray, csr_array]:
@@ -62,3 +63,10 @@ def unseen_targets(liked: csr_array, seen: csr_array) -> tuple[np.ndarray, csr_a
     new = (liked - liked.multiply(seen)).tocsr()
     rows = np.flatnonzero(row_lengths(new))
     return rows, new[rows]
+
+
+def listable_items(train: Log, whole: Log | None = None) -> np.ndarray:
+    """Those that have events in `train`. All, if the `whole` log's catalogue lists items ahead of their first event."""
+    if whole is not None and len(whole.without_cold_items().items) < len(whole.items):
+        return np.ones(len(train.items), bool)
+    return np.bincount(train.item_indices, minlength=len(train.items)) > 0

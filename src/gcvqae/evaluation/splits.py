@@ -8,9 +8,12 @@ from scipy.sparse import csr_array, vstack
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, entry_rows, has_cells, keep_entries, row_lengths
 from gcvqae.errors import GcvqaeError
-from gcvqae.evaluation.holdout import Holdout, unseen_targets
+from gcvqae.evaluation.future import LATER, NEXT
+from gcvqae.evaluation.holdout import Holdout, listable_items, unseen_targets
 from gcvqae.scoring.top_lists import Queries
 
+GAPS = "a fifth of each user's items, hidden at random"
+NEW_ITEMS = "the items that were taken out of the log"
 PARTS = 5  # a user hides one part in five
 PAPER_MIN_ITEMS = 5
 MIN_USERS_TO_VALIDATE = 50
@@ -20,16 +23,24 @@ DESCRIPTIONS = {
     "users": "A fifth of the users were left out of training. Each showed 80% of their items and hid the rest.",
     "interactions": "Every user was in training, and hid a fifth of their items.",
     "time": "Training had the first 80% of events. The targets are the new items that its users liked afterwards.",
+    "last": "Every user was in training, and hid their last item. Models saw the order of events, and no times.",
+    "new-items": "A fifth of the items were taken out of the log. Lists held only those, known by their attributes.",
 }
 
 
 def split_log(log: Log, split: str, seed: int) -> Holdout:
-    """By a name from DESCRIPTIONS. Only the split by time passes times on to the model."""
-    splitters = {"users": split_users, "interactions": split_interactions, "time": split_time}
+    """By a name from DESCRIPTIONS. A split that hides events at random passes no order on to the model."""
+    log = log.grouped()
+    splitters = {
+        "users": lambda: split_users(log.without_cold_items().without_order(), seed),
+        "interactions": lambda: split_interactions(log.without_cold_items().without_order(), seed),
+        "time": lambda: split_time(log, seed),
+        "last": lambda: split_last(log.without_cold_items(), seed),
+        "new-items": lambda: split_new_items(log.without_order(), seed),
+    }
     if split not in splitters:
         raise GcvqaeError(f"There is no split {split!r}. The splits are: {', '.join(splitters)}.")
-    log = log.without_cold_items().grouped()
-    holdout = splitters[split](log if split == "time" else log.without_times(), seed)
+    holdout = splitters[split]()
     if len(holdout) < 2:
         raise GcvqaeError(f"The log is too small to split by {split}: fewer than two users have items to hide.")
     return holdout
@@ -46,7 +57,7 @@ def split_users(log: Log, seed: int) -> Holdout:
 def split_interactions(log: Log, seed: int) -> Holdout:
     """Every user stays in training and hides a fifth of their items."""
     hidden = hidden_part(log.liked, seed)
-    return _known_user_holdout(log.select(~has_cells(hidden, log.user_indices, log.item_indices)), hidden, seed)
+    return _known_user_holdout(log.select(~has_cells(hidden, log.user_indices, log.item_indices)), hidden, seed, GAPS)
 
 
 def split_time(log: Log, seed: int) -> Holdout:
@@ -64,18 +75,46 @@ def split_time(log: Log, seed: int) -> Holdout:
     is_past = log.times < np.quantile(log.times, 1 - 1 / PARTS, method="higher")
     if not is_past.any():
         raise GcvqaeError("A split by time needs earlier and later events, and nearly all of these are at one time.")
-    return _known_user_holdout(log.select(is_past), log.select(~is_past).liked, seed)
+    train, later_goals = log.select(is_past), log.select(~is_past & log.are_goals()).liked
+    return _known_user_holdout(train, later_goals, seed, LATER, listable_items(train, log))
 
 
-def validation_split(log: Log, seed: int) -> Holdout | None:
+def split_last(log: Log, seed: int) -> Holdout:
+    """Each user hides their last goal, and whatever followed it."""
+    if log.order == "none":
+        raise GcvqaeError("A split by each user's last item needs times, or --ordered if the rows are in order.")
+    log = replace(log, times=None, reading=log.reading.model_copy(update={"ordered": True}))
+    goals, last_goals = np.flatnonzero(log.are_goals()), np.full(len(log.users), len(log))
+    last_goals[log.user_indices[goals]] = goals  # of several for one place, NumPy keeps the last
+    places = np.arange(len(log)) - last_goals[log.user_indices]
+    return _known_user_holdout(log.select(places < 0), log.select(places == 0).liked, seed, NEXT)
+
+
+def split_new_items(log: Log, seed: int) -> Holdout:
+    """A fifth of the items lose every event. They are the only targets, and the only items that may be listed."""
+    if log.titles is None and not log.catalogue.attributes:
+        raise GcvqaeError("A split by new items needs their titles or attributes. Give a catalogue with --items.")
+    items = np.random.default_rng(seed).permutation(np.flatnonzero(column_lengths(log.liked)))
+    is_new = np.zeros(len(log.items), bool)
+    is_new[items[: len(items) // PARTS]] = True
+    is_hidden = is_new[log.item_indices]
+    return _known_user_holdout(log.select(~is_hidden), log.select(is_hidden).liked, seed, NEW_ITEMS, is_new)
+
+
+def validation_split(log: Log, seed: int, lists_new_items: bool = False) -> Holdout | None:
     """Up to a fifth of the users, or None for too small a log. Few users take more turns, to cut noise."""
     users = shuffled_users(log.liked, seed + 1, min_items=2)
     if len(users) < MIN_USERS_TO_VALIDATE:
         return None
     users = users[: min(len(users) // PARTS, _MOST_VALIDATION_USERS)]
     turns = min(PARTS, round(2 * _MOST_VALIDATION_USERS / len(users)))
-    log = log.without_times()
-    holdout = learnable_holdout(log, users, without_users(log, users), seed, min_items=2, turns=turns)
+    log = log.without_order()
+    train = without_users(log, users)
+    if lists_new_items and listable_items(train, log).all():
+        holdout = _new_user_holdout(log, users, log.liked[users], train, seed, turns)
+        holdout = replace(holdout, queries=replace(holdout.queries, allowed=None))
+    else:
+        holdout = learnable_holdout(log, users, train, seed, min_items=2, turns=turns)
     return holdout if 2 * len(holdout) >= turns * MIN_USERS_TO_VALIDATE // PARTS else None
 
 
@@ -115,17 +154,15 @@ def _new_user_holdout(log: Log, users: np.ndarray, likes: csr_array, train: Log,
     users = np.tile(users, turns)
     histories = replace(log.histories.take(users), users=None)
     shown = histories.select(~has_cells(hidden, histories.event_rows, histories.item_indices))
-    return Holdout(users, Queries(shown, _catalogue_of(train)), hidden, train)
+    return Holdout(users, Queries(shown, listable_items(train)), hidden, train, GAPS)
 
 
-def _known_user_holdout(train: Log, later_likes: csr_array, seed: int) -> Holdout:
+def _known_user_holdout(
+    train: Log, later_likes: csr_array, seed: int, task: str, allowed: np.ndarray | None = None
+) -> Holdout:
     """Users keep their place in `train`, and `later_likes` holds what else they liked."""
     users, wanted = unseen_targets(later_likes, train.seen)
     rows = np.random.default_rng(seed).permutation(len(users))
     rows = rows[row_lengths(train.seen)[users[rows]] > 0][:MOST_TEST_USERS]
-    return Holdout(users[rows], Queries(train.histories.take(users[rows]), _catalogue_of(train)), wanted[rows], train)
-
-
-def _catalogue_of(train: Log) -> np.ndarray:
-    """A model that was trained on these events alone would know no other item."""
-    return np.bincount(train.item_indices, minlength=len(train.items)) > 0
+    queries = Queries(train.histories.take(users[rows]), listable_items(train) if allowed is None else allowed)
+    return Holdout(users[rows], queries, wanted[rows], train, task)

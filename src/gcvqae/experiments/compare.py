@@ -31,8 +31,9 @@ def evaluate(
     seed: int = 0,
     **settings: Any,
 ) -> Evaluation:
-    """Split a log by "users", "interactions" or "time", train on one side, and measure on the other.
+    """Split a log, train on one side, and measure on the other.
 
+    `split` is "users", "interactions", "time", "last" or "new-items".
     `settings` are the `device`, `threads` and `progress` of `gcvqae.train`.
     """
     with running(seed, **settings) as run:
@@ -54,7 +55,7 @@ def compare(
     Args:
         log: A `Log`, or anything that `gcvqae.read` takes.
         models: Names or options. A dict gives them labels, to compare settings of one model.
-        split: "users", "interactions" or "time".
+        split: "users", "interactions", "time", "last" or "new-items".
         minutes: A cap on each model's search for its best epoch.
         seed: Decides the split and each model's training.
         settings: The `device`, `threads` and `progress` of `gcvqae.train`.

@@ -12,10 +12,11 @@ from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
-from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, split_log, validation_split
+from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, split_log
 from gcvqae.experiments.study_file import study_storage
 from gcvqae.fitting import fit, read_likes, train, trainer_for, validated
 from gcvqae.io.files import NOWHERE, FilePath
+from gcvqae.io.saved_model import digest_of_all
 from gcvqae.models import DEFAULT, Options, options_for
 from gcvqae.recommender import Recommender
 from gcvqae.support.settings import Search
@@ -61,16 +62,20 @@ def tune(
         trials: How many in all, those of a resumed study included. The default is 20 unless `minutes` is given.
         minutes: How long this call may search. The first trial always ends.
         study: A file that keeps the trials, so that the same call resumes.
-        split: How trials are judged: on held-out "users", "interactions" or "time".
+        split: How trials are judged: "users" is the validation of `train`. The others are those of `evaluate`.
         seed: Decides the split, the search and the training.
         settings: The `device`, `threads` and `progress` of `gcvqae.train`.
     """
     optuna = require("optuna", "tune")
     fixed = options_for(model)
     log = read_likes(log)
-    space = {name: search for name, search in fixed.search_space().items() if name not in fixed.model_fields_set}
-    learnt = log.without_cold_items()
-    holdout = validation_split(learnt, seed) if split == "users" else split_log(log, split, seed)
+    log = log.grouped()
+    resolved = fixed.resolved(log.without_cold_items())
+    settled = fixed.model_fields_set | resolved.unused()
+    space = {name: search for name, search in fixed.search_space().items() if name not in settled}
+    trainer = resolved.build_trainer(Run(seed))
+    learnt = trainer.part_of_log(log)
+    holdout = trainer.validation_for(learnt) if split == "users" else split_log(log, split, seed)
     if holdout is None:
         raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
     if not space:
@@ -100,12 +105,7 @@ def tune(
 
 def _open_study(optuna: Any, storage: Any, log: Log, problem: str, seed: int) -> Any:
     """A study is named after its data and fixed options, so that trials of another problem are never mixed in."""
-    digest = hashlib.sha256(problem.encode())
-    for matrix in (log.liked, log.seen):
-        digest.update(matrix.indptr.tobytes())
-        digest.update(matrix.indices.tobytes())
-    if log.times is not None:
-        digest.update(log.times.tobytes())
+    digest = hashlib.sha256(f"{problem} {digest_of_all(log)}".encode())
     pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=4)
     study = optuna.create_study(
         storage=storage, study_name=digest.hexdigest(), direction="maximize", pruner=pruner, load_if_exists=True

@@ -12,7 +12,9 @@ class TrainingReport(BaseModel):
     seconds: float = 0.0
     epochs: list[dict[str, float]] = []  # loss, validation metrics, codebook use and sigma
     best_epoch: int = 1
-    validation: dict[str, dict[str, float]] = {}  # metrics of the model, its parts and popularity, by name
+    task: str = ""  # what the validation's lists had to find, in words
+    validation: dict[str, dict[str, float]] = {}  # metrics of the model, its parts and the plain rules, by name
+    other_tasks: dict[str, dict[str, dict[str, float]]] = {}  # the same for other kinds of query, by their words
     notes: list[str] = []
     tuned: dict[str, Any] = {}  # the options that a search ended with
     by_the_log: list[str] = []  # the options that followed the log's statistics, as they will after an update

@@ -81,6 +81,19 @@ def digest_of(log: Log) -> str:
     return digest.hexdigest()
 
 
+def digest_of_all(log: Log) -> str:
+    """Of all that a model may learn from. Where the order of the rows means nothing, it makes no difference."""
+    histories = log.histories
+    events = histories.by_item if log.order == "none" else slice(None)
+    digest = xxhash.xxh3_128(repr((log.shape, log.kind_names, log.goal, log.order)).encode())
+    for array in (histories.starts, *histories.columns(events).values()):
+        digest.update(np.ascontiguousarray(array).data)
+    described = log.catalogue.attributes | ({} if log.titles is None else {"": log.titles})
+    if described:
+        digest.update(arrow_tensors.pack_columns(described).data)
+    return digest.hexdigest()
+
+
 def to_tensors(model: SavedModel) -> tuple[Arrays, dict[str, str]]:
     log, catalogue = model.log.value, model.catalogue
     arrays = {WEIGHTS + name: array for name, array in model.weights.items()}

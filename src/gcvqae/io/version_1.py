@@ -16,6 +16,12 @@ _FEATURES = (
 )
 _CHOICES = {-2: "blend", -1: "ranker", 0: "network", 1: "smooth", 2: "sharp", 3: "dense"}
 _USUAL_BLEND = {"network": 0.45, "smooth": 1.0}
+_NOT_KEPT = "histories/", "weights/similar_index."  # that index is of plain cosines, and is built anew
+_NO_ORDER = {"order": "none", "baskets": True, "dropout": 0.0, "passes": 1}
+_NETWORK_OPTIONS = (
+    *("width", "temperature", "popularity", "negatives", "spectral_rounds", "learning_rate", "batch_size"),
+    *("dropout", "passes"),
+)
 _NOT_SAFE_TO_SHARE = (
     "This file has no histories, but its weights can give some back. Before sharing it, export the full model again."
 )
@@ -33,15 +39,19 @@ def checksum(metadata: Metadata, arrays: Arrays) -> str:
 def migrated(arrays: Arrays, metadata: Metadata) -> tuple[Arrays, Metadata]:
     report, options = json.loads(metadata["report"]), json.loads(metadata["options"])
     min_rating, time_quantiles = report.pop("min_rating", None), report.pop("clock", [])
-    new = {name: array for name, array in arrays.items() if not name.startswith("histories/")} | _events(arrays)
+    new = {name: array for name, array in arrays.items() if not name.startswith(_NOT_KEPT)} | _events(arrays)
     notes = report.get("notes", [])
     report["too_small_to_validate"] = any(note.startswith("The log is too small") for note in notes)
     if len(new["events/starts"]) == 1:
         report["notes"] = [*notes, _NOT_SAFE_TO_SHARE]
     if metadata["model"] == "hybrid":
-        _migrate_hybrid(new, time_quantiles, options["dense"])
-        report["by_the_log"] = ["dense"]  # the file does not say which were, and only this one outgrows its value
+        del options["trend"]  # the stored trends have it in them
+        _migrate_hybrid(new, time_quantiles, options["dense"], options.pop("recency"))
+        options |= _NO_ORDER
+        # The file does not say which followed the log. With times, an update trains another network, which has its own.
+        report["by_the_log"] = ["dense", "order", "baskets", *(_NETWORK_OPTIONS if time_quantiles else ())]
     return new, metadata | {
+        "options": json.dumps(options),
         "library_version": "0.1.0",
         "reading": json.dumps({"min_rating": min_rating, "repeats_are_lost": True}),
         "report": json.dumps(report),
@@ -63,7 +73,7 @@ def _events(arrays: Arrays) -> Arrays:
     return {f"events/{name}": column for name, column in columns.items()} | {"events/starts": starts}
 
 
-def _migrate_hybrid(arrays: Arrays, time_quantiles: list[float], has_dense: bool) -> None:
+def _migrate_hybrid(arrays: Arrays, time_quantiles: list[float], has_dense: bool, recency: float) -> None:
     choice, trends = _CHOICES[arrays.pop("weights/choice").item()], arrays.pop("weights/trends")
     ranker_names = [name for name in arrays if name.startswith("weights/ranker.")]
     old_ranker = {name.removeprefix("weights/ranker."): arrays.pop(name) for name in ranker_names}
@@ -73,6 +83,7 @@ def _migrate_hybrid(arrays: Arrays, time_quantiles: list[float], has_dense: bool
         arrays |= {f"weights/ranker.{name}": array for name, array in _ranker(old_ranker, has_dense).items()}
     if time_quantiles:
         arrays |= {"weights/trends": trends, "weights/time_quantiles": np.array(time_quantiles, np.float64)}
+        arrays["weights/recency"] = np.array(recency, np.float32)
 
 
 def _ranker(old: Arrays, has_dense: bool) -> Arrays:

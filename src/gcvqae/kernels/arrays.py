@@ -57,9 +57,9 @@ def pick(array: Array, rows: Array) -> Array:
 
 
 def pick_in_rows(array: Array, places: Array) -> Array:
-    """array[r, places[r, p]]."""
+    """array[r, places[r, p]]. NO_ITEM picks some other cell."""
     if not isinstance(array, np.ndarray):
-        return array.gather(1, places)
+        return array.gather(1, places % array.shape[1])
     if len(array) == 1:
         return array[0].take(places)
     return array.take(places + np.arange(0, array.size, array.shape[1])[:, None])

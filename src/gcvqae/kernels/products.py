@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe import numbers
 
-from gcvqae.kernels.arrays import NO_ITEM, Array, pick_in_rows
+from gcvqae.kernels.arrays import NO_ITEM, Array, beside, namespace, pick_in_rows
 from gcvqae.kernels.buffers import scratch
 from gcvqae.kernels.jit import kernel
-from gcvqae.kernels.sparse import Compressed, SparseRows, prefetch_terms
-from gcvqae.support.threads import parallel_spans
+from gcvqae.kernels.sparse import Compressed, SparseRows, prefetch_terms, starts_of
+from gcvqae.support.threads import parallel_map, parallel_spans, spans, thread_count
 
 trailing_zeros: Any = numbers.trailing_zeros
+_BLOCK_ROWS = 8192
 _BUCKETS = 1024
 _FINE_BITS = 18  # of a float, those that one bucket spans
 
@@ -39,6 +40,36 @@ def largest_cells(left: SparseRows, right: SparseRows, taken: np.ndarray, count:
     columns.fill(NO_ITEM)
     _largest_cells(left.arrays, right.arrays, right.width, taken, columns, bounds)
     return columns, bounds
+
+
+def pruned_product(left: SparseRows, right: SparseRows, count: int) -> SparseRows:
+    """The `count` largest positive cells in each row of left @ right, which is never held whole. NumPy only."""
+    count = min(count, right.width)
+
+    def of_rows(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows = left.take(np.arange(*span))
+        columns, sums = np.full((len(rows), count), NO_ITEM, np.int32), np.empty((len(rows), count), np.float32)
+        _pruned_product(rows.arrays, right.arrays, right.width, columns, sums)
+        is_filled = columns != NO_ITEM
+        return is_filled.sum(1), columns[is_filled], sums[is_filled]
+
+    parts = parallel_map(of_rows, spans(len(left), 4 * thread_count() + len(left) // _BLOCK_ROWS))
+    lengths, columns, sums = map(np.concatenate, zip(*parts, strict=True))
+    return SparseRows(starts_of(lengths), columns, sums, right.width)
+
+
+def weighted_cells(pattern: SparseRows, weightings: np.ndarray, count: int, right: SparseRows, wanted: Array) -> Array:
+    """Each row's distinct `wanted` columns of pattern @ right, under the first `count` weightings of its entries.
+
+    `weightings` is entries x weightings, and the result rows x places x `count`.
+    """
+    if right.device is not None:
+        lefts = [pattern.with_values(beside(wanted, values)) for values in weightings.T[:count]]
+        return namespace(wanted).stack([pick_in_rows(dense_product(left, right), wanted) for left in lefts], axis=2)
+    cells = np.zeros((*wanted.shape, count), np.float32)
+    used = (0,) * count  # a tuple's length is known when compiling, so the loop over it is one vector instruction
+    _weighted_cells(pattern.starts, pattern.columns, weightings, used, right.arrays, right.width, wanted, cells)
+    return cells
 
 
 def term_moments(left: SparseRows, right: SparseRows, wanted: Array) -> tuple[Array, Array, Array]:
@@ -75,24 +106,34 @@ def _product_entries(
 
 
 @kernel
+def _add_row_product(
+    left: Compressed, right: Compressed, row: int, totals: np.ndarray, is_met: np.ndarray, touched: np.ndarray
+) -> int:
+    """totals += one row of left @ right. Returns how many columns it has listed in `touched`."""
+    starts, columns, values = left
+    right_starts, right_columns, right_values = right
+    n_touched = 0
+    for entry in range(starts[row], starts[row + 1]):
+        value, middle = values[entry], columns[entry]
+        prefetch_terms(right, columns, entry)
+        for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
+            column = np.uint32(right_columns[term])
+            touched[np.uint64(n_touched)] = column
+            n_touched += not is_met[column]
+            is_met[column] = True
+            totals[column] += value * right_values[term]
+    return n_touched
+
+
+@kernel
 def _largest_cells(
     left: Compressed, right: Compressed, width: int, taken: np.ndarray, chosen: np.ndarray, bounds: np.ndarray
 ) -> None:
-    starts, columns, values = left
-    right_starts, right_columns, right_values = right
+    starts, columns, _ = left
     totals, is_met = np.zeros(width, np.float32), np.zeros(width, np.bool_)
     touched, sums = np.empty(width + 1, np.uint32), np.empty(width, np.float32)
     for row in range(len(starts) - 1):
-        n_touched = 0
-        for entry in range(starts[row], starts[row + 1]):
-            value, middle = values[entry], columns[entry]
-            prefetch_terms(right, columns, entry)
-            for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
-                column = np.uint32(right_columns[term])
-                touched[np.uint64(n_touched)] = column
-                n_touched += not is_met[column]
-                is_met[column] = True
-                totals[column] += value * right_values[term]
+        n_touched = _add_row_product(left, right, row, totals, is_met, touched)
         for entry in range(starts[row], starts[row + 1]):
             totals[columns[entry]] = 0
         for column in taken[row]:
@@ -102,6 +143,21 @@ def _largest_cells(
             sums[place] = totals[column]
             totals[column], is_met[column] = 0, False
         bounds[row] = _choose_largest(touched, sums[:n_touched], chosen[row])
+
+
+@kernel
+def _pruned_product(left: Compressed, right: Compressed, width: int, chosen: np.ndarray, cells: np.ndarray) -> None:
+    totals, is_met = np.zeros(width, np.float32), np.zeros(width, np.bool_)
+    touched, sums = np.empty(width + 1, np.uint32), np.empty(width, np.float32)
+    for row in range(len(chosen)):
+        n_touched = _add_row_product(left, right, row, totals, is_met, touched)
+        for place in range(n_touched):
+            sums[place] = totals[touched[place]]
+        _choose_largest(touched, sums[:n_touched], chosen[row])
+        for place, column in enumerate(chosen[row]):
+            cells[row, place] = totals[column]
+        for column in touched[:n_touched]:
+            totals[column], is_met[column] = 0, False
 
 
 @kernel
@@ -131,22 +187,35 @@ def _choose_largest(columns: np.ndarray, sums: np.ndarray, chosen: np.ndarray) -
 
 
 @kernel
+def _give_slots(slots: np.ndarray, wanted: np.ndarray, are_given: bool) -> None:
+    """A wanted column's slot is its place plus one, and any other's is zero. The spare slot is for NO_ITEM."""
+    for place in range(len(wanted)):
+        slots[wanted[place]] = (place + 1) * are_given
+
+
+@kernel
+def _wanted_bits(slots: np.ndarray, columns: np.ndarray, start: np.uint64, last: np.uint64) -> np.uint64:
+    """A bit for each of up to 64 terms that has a slot. That spares a branch which cannot be predicted."""
+    hits = np.uint64(0)
+    for offset in range(min(np.uint64(64), last - start)):
+        hits |= np.uint64(slots[np.uint32(columns[start + offset])] > 0) << offset
+    return hits
+
+
+@kernel
 def _term_moments(left: Compressed, right: Compressed, width: int, wanted: np.ndarray, moments: np.ndarray) -> None:
     starts, columns, values = left
     right_starts, right_columns, right_values = right
-    slots = np.zeros(width + 1, np.uint16)  # zero for a column that is not wanted; the spare one is for NO_ITEM
+    slots = np.zeros(width + 1, np.uint16)
     for row in range(len(starts) - 1):
         counts, totals, squares = moments[0, row], moments[1, row], moments[2, row]
-        for place in range(wanted.shape[1]):
-            slots[wanted[row, place]] = place + 1
+        _give_slots(slots, wanted[row], True)
         for entry in range(starts[row], starts[row + 1]):
             value, middle = values[entry], columns[entry]
             prefetch_terms(right, columns, entry)
             first, last = np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])
             for start in range(first, last, np.uint64(64)):
-                hits = np.uint64(0)  # a bit for each term: that spares a branch that cannot be predicted
-                for offset in range(min(np.uint64(64), last - start)):
-                    hits |= np.uint64(slots[np.uint32(right_columns[start + offset])] > 0) << offset
+                hits = _wanted_bits(slots, right_columns, start, last)
                 while hits:
                     term = start + trailing_zeros(hits)
                     hits &= hits - np.uint64(1)
@@ -155,5 +224,41 @@ def _term_moments(left: Compressed, right: Compressed, width: int, wanted: np.nd
                     counts[hit] += np.float32(1)
                     totals[hit] += amount
                     squares[hit] += amount * amount
-        for place in range(wanted.shape[1]):
-            slots[wanted[row, place]] = 0
+        _give_slots(slots, wanted[row], False)
+
+
+@kernel
+def _weighted_cells(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weightings: np.ndarray,
+    used: tuple[int, ...],
+    right: Compressed,
+    width: int,
+    wanted: np.ndarray,
+    cells: np.ndarray,
+) -> None:
+    right_starts, right_columns, right_values = right
+    slots, weights = np.zeros(width + 1, np.uint16), np.empty(len(used), np.float32)
+    for row in range(len(starts) - 1):
+        of_row = cells[row].ravel()
+        _give_slots(slots, wanted[row], True)
+        for entry in range(starts[row], starts[row + 1]):
+            counts = False
+            for k in range(len(used)):
+                weights[k] = weightings[entry, k]
+                counts |= weights[k] != 0
+            if not counts:
+                continue
+            middle = columns[entry]
+            prefetch_terms(right, columns, entry)
+            first, last = np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])
+            for start in range(first, last, np.uint64(64)):
+                hits = _wanted_bits(slots, right_columns, start, last)
+                while hits:
+                    term = start + trailing_zeros(hits)
+                    hits &= hits - np.uint64(1)
+                    cell, value = (slots[np.uint32(right_columns[term])] - 1) * len(used), right_values[term]
+                    for k in range(len(used)):
+                        of_row[np.uint64(cell + k)] += weights[k] * value
+        _give_slots(slots, wanted[row], False)

@@ -45,11 +45,19 @@ def signed_log(values: Array, scale: float) -> Array:
     return result
 
 
+def below_zero(values: Array) -> Array:
+    """In the same order, all negative, and just one lower where they were negative already."""
+    if not isinstance(values, np.ndarray):
+        return values.clamp(max=0) - 1 / (1 + values.clamp(min=0))
+    result = np.empty(values.shape, np.float32)
+    _below_zero(np.ascontiguousarray(values), result)
+    return result
+
+
 def logistic_network(inputs: Array, hidden: Array, bias: Array, output: Array, direct: Array) -> Array:
     """direct . x + output . logistic(hidden x + bias), for each column x of each row's inputs x places matrix."""
     if isinstance(inputs, np.ndarray):
-        by_input = (0,) * inputs.shape[1]  # a tuple's length is known when compiling, so loops over it unroll
-        return _logistic_network(inputs, by_input, hidden, bias, output, direct)
+        return _logistic_network(inputs, hidden, bias, output, direct)
     if inputs.is_cpu and len(inputs) > _CACHED_ROWS:
         blocks = [logistic_network(block, hidden, bias, output, direct) for block in inputs.split(_CACHED_ROWS)]
         return namespace(inputs).concat(blocks)
@@ -109,6 +117,13 @@ def _signed_log(values: np.ndarray, scale: float, result: np.ndarray) -> None:
 
 
 @kernel
+def _below_zero(values: np.ndarray, result: np.ndarray) -> None:
+    cells, lowered, zero, one = values.ravel(), result.ravel(), np.float32(0), np.float32(1)
+    for place in range(len(cells)):
+        lowered[place] = min(cells[place], zero) - one / (one + max(cells[place], zero))
+
+
+@kernel
 def _logistic(x: np.float32) -> np.float32:
     """1 / (1 + exp(-x)) to within 1e-6. It takes exp(-x) as the 16th power of a ratio, so that it vectorises."""
     y = min(max(x, np.float32(-16)), np.float32(16)) * np.float32(1 / 16)
@@ -121,27 +136,32 @@ def _logistic(x: np.float32) -> np.float32:
 
 
 @kernel
+def _add_weighted_rows(block: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    """sums += weights @ block. Five rows at a time spare most of the stores."""
+    n_whole = len(block) - len(block) % 5
+    for k in range(0, n_whole, 5):
+        a, b, c, d, e = weights[k], weights[k + 1], weights[k + 2], weights[k + 3], weights[k + 4]
+        for at in range(len(sums)):
+            first_three = a * block[k, at] + b * block[k + 1, at] + c * block[k + 2, at]
+            sums[at] += first_three + d * block[k + 3, at] + e * block[k + 4, at]
+    for k in range(n_whole, len(block)):
+        weight = weights[k]
+        for at in range(len(sums)):
+            sums[at] += weight * block[k, at]
+
+
+@kernel
 def _logistic_network(
-    inputs: np.ndarray,
-    by_input: tuple[int, ...],
-    hidden: np.ndarray,
-    bias: np.ndarray,
-    output: np.ndarray,
-    direct: np.ndarray,
+    inputs: np.ndarray, hidden: np.ndarray, bias: np.ndarray, output: np.ndarray, direct: np.ndarray
 ) -> np.ndarray:
     n_rows, _, n_places = inputs.shape
     result, sums = np.zeros((n_rows, n_places), np.float32), np.empty(n_places, np.float32)
     for row in range(n_rows):
         block, scores = inputs[row], result[row]
-        for k in range(len(by_input)):
-            for place in range(n_places):
-                scores[place] += direct[k] * block[k, place]
+        _add_weighted_rows(block, direct, scores)
         for unit in range(len(output)):
-            for place in range(n_places):
-                total = bias[unit]
-                for k in range(len(by_input)):
-                    total += hidden[unit, k] * block[k, place]
-                sums[place] = total
+            sums[:] = bias[unit]
+            _add_weighted_rows(block, hidden[unit], sums)
             weight = output[unit]
             for place in range(n_places):
                 scores[place] += weight * _logistic(sums[place])

@@ -47,11 +47,25 @@ def top_k_items(items: np.ndarray, scores: np.ndarray, excluded: SparseRows, k: 
     return _first_of(keys, k)
 
 
+def top_entries(rows: SparseRows, k: int) -> np.ndarray:
+    """The places of each row's `k` entries with the largest values. NO_ITEM pads, and -inf is never chosen."""
+    entries = np.full((len(rows), min(k, int(rows.lengths.max()))), NO_ITEM)
+    _top_entries(rows.starts, rows.values, entries)
+    return entries
+
+
 def are_in_rows(items: np.ndarray, rows: SparseRows) -> np.ndarray:
     """For rows x places item numbers, whether the row has each. NumPy only."""
     found = np.empty(items.shape, np.bool_)
     _are_in_rows(items, rows.starts, rows.columns, rows.width, found)
     return found
+
+
+def unless_among(items: np.ndarray, taken: np.ndarray, width: int) -> np.ndarray:
+    """Rows x places items, with NO_ITEM for those that the same row of `taken` has. NumPy only."""
+    found = np.empty(items.shape, np.bool_)
+    _are_in_rows(items, np.arange(len(taken) + 1) * taken.shape[1], taken.ravel(), width, found)
+    return np.where(found, NO_ITEM, items)
 
 
 def _top_k_of_tensor(scores: Array, k: int) -> tuple[Array, Array]:
@@ -116,6 +130,15 @@ def _collect(values: np.ndarray, floors: np.ndarray, k: int, keys: np.ndarray) -
             keys[row, place] = _EMPTY_KEY
         needed = max(needed, count)
     return needed
+
+
+@kernel
+def _top_entries(starts: np.ndarray, values: np.ndarray, entries: np.ndarray) -> None:
+    for row in range(len(entries)):
+        best_first = starts[row] + np.argsort(-values[starts[row] : starts[row + 1]], kind="mergesort")
+        for place, entry in enumerate(best_first[: entries.shape[1]]):
+            if values[entry] >= _LOWEST:
+                entries[row, place] = entry
 
 
 @kernel

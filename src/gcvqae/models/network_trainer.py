@@ -28,10 +28,10 @@ class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
         n_weights = sum(weight.numel() for weight in outline.parameters())
         return super().memory_needed(log) + 4.0 * _COPIES_IN_TRAINING * n_weights
 
-    def blank(self, log: Log) -> Any:
+    def blank(self, log: Log, *arguments: Any) -> Any:
         """A network of the log's shape that has only counted its items."""
         with torch.device(self.run.device):
-            network = self.network(self.options, *log.shape)
+            network = self.network(self.options, *log.shape, *arguments)
         network.item_counts.copy_(torch.from_numpy(item_counts_of(log)["item_counts"]))
         return network
 

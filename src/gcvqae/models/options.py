@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.support.settings import Settings
+from gcvqae.support.settings import Settings, option
 
 _by_name: dict[str, type["Options"]] = {}
 
@@ -26,8 +26,8 @@ class Options(Settings):
         if "name" in vars(cls):
             _by_name[cls.name] = cls
 
-    def suited_to(self, matrix: Any) -> dict[str, Any]:
-        """A value for each option whose default is None, given the users x items matrix of likes."""
+    def suited_to(self, log: Any) -> dict[str, Any]:
+        """A value for each option whose default is None, given the `Log` to learn from."""
         return {}
 
     def replace(self, **values: Any) -> Self:
@@ -37,15 +37,24 @@ class Options(Settings):
         """The options that are left to the log."""
         return [name for name, value in self if value is None]
 
-    def resolved(self, matrix: Any) -> Self:
+    def unused(self) -> set[str]:
+        """The options that make no difference, given the others."""
+        return set()
+
+    def resolved(self, log: Any) -> Self:
         unset = self.unset()
-        return self.replace(**{name: value for name, value in self.suited_to(matrix).items() if name in unset})
+        return self.replace(**{name: value for name, value in self.suited_to(log).items() if name in unset})
 
     def build_trainer(self, run: Any) -> Any:
         return _imported(type(self).trainer)(self, run)
 
     def build_scorer(self, weights: Any) -> Any:
         return _imported(type(self).scorer)(self, weights)
+
+
+def order_option() -> Any:
+    """For each model that can use the order of events."""
+    return option(None, "What tells when events happened: their times, the order of the rows, or nothing.")
 
 
 def _imported(reference: str | Callable[..., Any]) -> Callable[..., Any]:

@@ -9,9 +9,12 @@ import torch
 
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, row_lengths
+from gcvqae.data.order import Order
 from gcvqae.errors import GcvqaeError
+from gcvqae.evaluation.future import Future, future_split
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import CUTOFFS, Evaluation
+from gcvqae.evaluation.splits import validation_split
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.buffers import release_scratch
 from gcvqae.models.options import Options
@@ -31,6 +34,7 @@ class Trainer(Generic[OptionsType]):
 
     shares_work = False  # whether several ranks can share its training
     always_validates = False  # whether it needs validation users even for a fixed number of epochs
+    lists_new_items = False  # whether its log has the whole catalogue, and not only the items that have events
     advice_when_too_big = "Use the model sparse-ease or gcvqae, or smaller options."
 
     def __init__(self, options: OptionsType, run: Run) -> None:
@@ -66,6 +70,22 @@ class Trainer(Generic[OptionsType]):
         """
         return self.refit(log, earlier)
 
+    def with_catalogue(self, log: Log, earlier: Fit) -> Arrays | None:
+        """The same where the events are as they were, and only the items' attributes have changed or grown."""
+        return self.update(log, earlier) if self.lists_new_items else earlier.arrays
+
+    def part_of_log(self, whole: Log) -> Log:
+        """What the other methods take."""
+        return whole if self.lists_new_items else whole.without_cold_items()
+
+    def validation_for(self, log: Log) -> Holdout | None:
+        """The part of a log that judges this model while it learns, or None if the log is too small."""
+        order: Order = getattr(self.options, "order", "none")
+        if order != "none":
+            baskets = getattr(self.options, "baskets", None)
+            return future_split(log, order, log.comes_in_baskets(order) if baskets is None else baskets, self.run.seed)
+        return validation_split(log, self.run.seed, self.lists_new_items)
+
     def memory_needed(self, log: Log) -> float:
         """In bytes, at the peak of a fit and a refit."""
         return 32.0 * len(log)
@@ -74,7 +94,7 @@ class Trainer(Generic[OptionsType]):
         """Refuse a training that cannot run, before it starts."""
         if self.run.processes.size > 1 and not self.shares_work:
             raise GcvqaeError(
-                f"{self.label} trains in one process. Ranks can share hybrid, gcvqae, sparse-ease or slim."
+                f"{self.label} trains in one process. Ranks can share hybrid, gcvqae, gcvqae-next, sparse-ease or slim."
             )
         free = None
         if self.run.device.type == "cuda":
@@ -87,6 +107,10 @@ class Trainer(Generic[OptionsType]):
         """An index that the scorer builds is not added to `arrays`, which may go on learning."""
         model = self.options.build_scorer(Weights(dict(arrays), self.run.scoring_device))
         return WithFallback(model, len(trained_on.items), n_users_with_likes(trained_on))
+
+    def evaluate_tasks(self, arrays: Arrays, future: Future) -> dict[str, Evaluation]:
+        scorer = self.scorer_of(arrays, future.train)
+        return {words: task.evaluate(scorer, CUTOFFS, self._lists_by_all_ranks) for words, task in future.tasks.items()}
 
     def evaluate(self, arrays: Arrays, holdout: Holdout, cutoffs: Sequence[int] = CUTOFFS) -> Evaluation:
         return holdout.evaluate(self.scorer_of(arrays, holdout.train), cutoffs, self._lists_by_all_ranks)

@@ -10,23 +10,28 @@ from gcvqae.scoring.scorer import Scorer
 
 
 class WithFallback:
-    """Popularity for an empty history, and the last places for items that nobody has liked."""
+    """Popularity for an empty history, and the last places for items that the model knows nothing of."""
 
     def __init__(self, model: Scorer, n_items: int, n_users: int) -> None:
         """The catalogue has `n_items`, of which the model has learnt the first."""
         self.model, self.n_items, self.n_users = model, n_items, n_users
         self.item_counts = np.zeros(n_items, np.float32)
         self.item_counts[: model.n_items] = to_numpy(model.item_counts)
-        self.is_liked = self.item_counts > 0
-        self.all_are_liked = bool(self.is_liked.all())
-        self._unliked = to_device(np.flatnonzero(~self.is_liked), model.device)
-        self._popularity = to_device(self.item_counts / np.float32(max(n_users, 1)), model.device)
+        self.is_known = self.item_counts > 0
+        if model.is_described is not None:
+            self.is_known[: model.n_items] |= model.is_described
+        self.all_are_known = bool(self.is_known.all())
+        self._unknown = to_device(np.flatnonzero(~self.is_known), model.device)
+        popularity = self.item_counts / np.float32(max(n_users, 1))
+        if model.popularity is not None:
+            popularity[: model.n_items] = to_numpy(model.popularity)
+        self._popularity = to_device(popularity, model.device)
 
     def known_part(self, histories: Histories) -> Histories:
-        """What the model reads: an item that nobody liked in training tells it nothing."""
-        if self.all_are_liked:
+        """What the model reads: an item that nobody liked in training, and nothing describes, tells it nothing."""
+        if self.all_are_known:
             return histories
-        return replace(histories.select(self.is_liked[histories.item_indices]), n_items=self.model.n_items)
+        return replace(histories.select(self.is_known[histories.item_indices]), n_items=self.model.n_items)
 
     def score(self, known: Histories) -> Array:
         """Rows x the catalogue, from the `known_part` of histories."""
@@ -35,12 +40,12 @@ class WithFallback:
         if is_empty.all():
             return xp.tile(self._popularity, (len(known), 1))
         scores = self.model.score(self.model.inputs(known))
-        if not self.all_are_liked:
+        if not self.all_are_known:
             below_all = row_minima(scores) - 1
             if self.n_items > self.model.n_items:
                 cold_shape = len(known), self.n_items - self.model.n_items
                 scores = xp.concat([scores, xp.broadcast_to(below_all, cold_shape)], axis=1)
-            scores[:, self._unliked] = below_all
+            scores[:, self._unknown] = below_all
         if is_empty.any():
             scores[to_device(is_empty, device)] = self._popularity
         return scores

@@ -1,18 +1,22 @@
-"""Allow and deny lists."""
+"""Allow and deny lists, and all else that decides which items a request may list."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from gcvqae.data.ids import UNKNOWN, Ids
+from gcvqae.data.ids import UNKNOWN, Ids, text_array
 from gcvqae.data.log import Log
 from gcvqae.errors import EmptyLogError, GcvqaeError, GcvqaeWarning
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.scoring.arguments import Form, as_list, is_an_id_among, rewindable
 from gcvqae.scoring.requests import IdResolver, UserBatch
-from gcvqae.scoring.top_lists import Queries
+from gcvqae.scoring.rules import rule_texts
+from gcvqae.scoring.top_lists import Lists, Queries
 
 
 @dataclass
@@ -68,29 +72,37 @@ class Filter:
             _warn(f"None of the items in one {self.name} list is known to the model.")
 
     def _add_table(self, source: Any) -> None:
-        from gcvqae.data.reading.item_lists import read_item_list
+        listed = read_filter(source, self.resolver)
+        if isinstance(listed, Log):
+            self._add_per_user(self.resolver.of_log(listed), len(listed))
+        else:
+            self._add_ids(listed.to_pylist())
 
-        self.resolver.refuse_transposed(source)
-        try:
-            listed = read_item_list(source, self.resolver.reading)
-        except EmptyLogError:
-            return self._add_ids([])
-        if not isinstance(listed, Log):
-            return self._add_ids(listed)
-        if listed.account.columns.get("user", "").startswith(("column ", "first on")):
-            self._refuse_items_as_users(listed)
-        self._add_per_user(self.resolver.of_log(listed), len(listed))
 
-    def _refuse_items_as_users(self, listed: Log) -> None:
-        """With no header, `357,recalled` reads as a user and an item."""
-        first_are_items, second_are_items = (
-            self.resolver.items.find(ids) != UNKNOWN for ids in (listed.users, listed.items)
+def read_filter(source: Any, resolver: IdResolver) -> pa.Array | Log:
+    """A table's item ids, or its pairs of users and items."""
+    from gcvqae.data.reading.item_lists import read_item_list
+
+    resolver.refuse_transposed(source)
+    try:
+        listed = read_item_list(source, resolver.reading)
+    except EmptyLogError:
+        listed = []
+    if not isinstance(listed, Log):
+        return text_array(list(map(str, listed)))
+    if listed.account.columns.get("user", "").startswith(("column ", "first on")):
+        _refuse_items_as_users(listed, resolver.items)
+    return listed
+
+
+def _refuse_items_as_users(listed: Log, items: Ids) -> None:
+    """With no header, `357,recalled` reads as a user and an item."""
+    first_are_items, second_are_items = (items.find(ids) != UNKNOWN for ids in (listed.users, listed.items))
+    if first_are_items.mean() > 0 and second_are_items.mean() < min(0.5, first_are_items.mean()):
+        raise GcvqaeError(
+            f"{', '.join(listed.account.files) or 'The table'} has no header, and its first column holds items "
+            "while its second does not. Add a header, such as item_id,note or user_id,item_id."
         )
-        if first_are_items.mean() > 0 and second_are_items.mean() < min(0.5, first_are_items.mean()):
-            raise GcvqaeError(
-                f"{', '.join(listed.account.files) or 'The table'} has no header, and its first column holds items "
-                "while its second does not. Add a header, such as item_id,note or user_id,item_id."
-            )
 
 
 def _warn(message: str) -> None:
@@ -98,20 +110,36 @@ def _warn(message: str) -> None:
     warnings.warn_explicit(message, GcvqaeWarning, "gcvqae", 0)
 
 
-class Filters:
-    """All that a request says about which items may be listed."""
+class Limits(NamedTuple):
+    """As a caller gives them. `Recommender.recommend` says what each may be."""
 
-    def __init__(
-        self, resolver: IdResolver, batch: UserBatch, allow: Any, deny: Any, include_seen: bool = False
-    ) -> None:
-        self.allow, self.deny, self.include_seen = Filter(resolver, "allow"), Filter(resolver, "deny"), include_seen
-        for kind, sources in ((self.allow, allow), (self.deny, deny)):
+    allow: Any = None
+    deny: Any = None
+    only: Any = None
+    except_: Any = None
+    max_per: Any = None
+    include_seen: bool = False
+    standing_deny: Filter | None = None
+
+
+class Filters:
+    def __init__(self, resolver: IdResolver, batch: UserBatch, limits: Limits) -> None:
+        self.allow, deny, self.include_seen = Filter(resolver, "allow"), Filter(resolver, "deny"), limits.include_seen
+        for kind, sources in ((self.allow, limits.allow), (deny, limits.deny)):
             if sources is not None:
                 kind.add(sources)
                 kind.warn_of_strangers(batch)
-        masks = [*self.allow.for_everyone, *(~mask for mask in self.deny.for_everyone)]
-        self.allowed = np.logical_and.reduce(masks) if masks else None
+        self.denials = [deny] if limits.standing_deny is None else [deny, limits.standing_deny]
+        masks = [*self.allow.for_everyone, *(~mask for denial in self.denials for mask in denial.for_everyone)]
+        if limits.only or limits.except_:
+            passing = resolver.rulebook.passing(rule_texts(limits.only), rule_texts(limits.except_))
+            masks.append(passing.allowed)
+            for note in passing.notes:
+                _warn(note)
+        self.allowed = reduce(np.logical_and, masks) if masks else None
+        self.caps = resolver.rulebook.caps(rule_texts(limits.max_per)) if limits.max_per else None
 
-    def queries(self, batch: UserBatch) -> Queries:
-        only, denied = self.allow.rows_for(batch), self.deny.rows_for(batch)
-        return Queries(batch.histories, self.allowed, only, denied, self.include_seen)
+    def lists(self, lists_of: Callable[[Queries, int], Lists], batch: UserBatch, k: int) -> Lists:
+        denied = [rows for denial in self.denials for rows in denial.rows_for(batch)]
+        queries = Queries(batch.histories, self.allowed, self.allow.rows_for(batch), denied, self.include_seen)
+        return lists_of(queries, k) if self.caps is None else self.caps.lists(lists_of, queries, k)

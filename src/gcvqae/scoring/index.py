@@ -29,16 +29,17 @@ def uses_shortlists(scorer: Scorer) -> bool:
 
 
 class DotIndex:
-    """Finds the items with the largest queries @ table' + bias, or the largest cosines. It is saved."""
+    """Finds the items with the largest scales * (queries @ table') + bias. It is saved."""
 
     def __init__(
-        self, scorer: Scorer, name: str, table: Array, bias: Array | None = None, cosine: bool = False
+        self, scorer: Scorer, name: str, table: Array, bias: Array | None = None, scales: Array | None = None
     ) -> None:
         bias = np.zeros(len(table), np.float32) if bias is None else bias
-        stored = scorer.weights.derived(name, lambda: _index_arrays(table, bias, cosine))
+        stored = scorer.weights.derived(name, lambda: _index_arrays(table, bias, scales))
         self.scan = FastScan(stored, *table.shape)
         self.long = stored.indices("long", len(table)).astype(np.int64)
-        self.long_vectors, self.long_bias = table[self.long], bias[self.long]
+        self.long_vectors = table[self.long] * (np.float32(1) if scales is None else scales[self.long, None])
+        self.long_bias = bias[self.long]
 
     def shortlist(
         self, queries: np.ndarray, seen: SparseRows, size: int, scores_of: Callable[[np.ndarray], np.ndarray]
@@ -72,10 +73,10 @@ def _rows_by_room(lengths: list[int]) -> dict[int, list[int]]:
     return groups
 
 
-def _index_arrays(table: np.ndarray, bias: np.ndarray, cosine: bool) -> Arrays:
+def _index_arrays(table: np.ndarray, bias: np.ndarray, scales: np.ndarray | None) -> Arrays:
     """A few long vectors would coarsen the scale of all, and they top many lists. They are scored exactly."""
     norms = row_norms(table)
-    scales = 1 / norms if cosine else np.ones_like(norms)
+    scales = np.ones_like(norms) if scales is None else scales
     lengths = norms * scales
     typical = float(np.sqrt(np.mean(lengths**2)))
     longest = max(HEADROOM * typical, float(np.quantile(lengths, 1 - _MOST_LONG)))

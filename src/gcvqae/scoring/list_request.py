@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gcvqae.errors import GcvqaeError
-from gcvqae.scoring.filters import Filters
+from gcvqae.scoring.filters import Filters, Limits
 from gcvqae.scoring.requests import IdResolver, UserBatch
 from gcvqae.scoring.top_lists import chunks
 
@@ -32,9 +32,7 @@ class ListRequest:
         history: Any,
         all_users: bool,
         k: int,
-        allow: Any,
-        deny: Any,
-        include_seen: bool,
+        limits: Limits,
         variety: float,
         unknown: str,
         share: tuple[int, int],
@@ -47,7 +45,7 @@ class ListRequest:
         if not 0 <= self._place < self._n_shares:
             raise GcvqaeError("share must be (i, n), with i from 0 to n - 1.")
         self._batch = resolver.batch(users, history, all_users, strict=unknown == "error")
-        self.filters = Filters(resolver, self._batch, allow, deny, include_seen)
+        self.filters = Filters(resolver, self._batch, limits)
 
     def batches(self) -> Iterator[UserBatch]:
         """Its share of the users, in parts whose lists are small enough to hold."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import UNKNOWN, Ids, id_text, text_array
 from gcvqae.data.log import Log
@@ -15,6 +15,7 @@ from gcvqae.data.merging import under_items
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.saved_model import SavedModel
 from gcvqae.scoring.arguments import Form, as_ids, as_list, form_of, rewindable
+from gcvqae.scoring.rules import Rulebook
 
 _ANONYMOUS = pa.nulls(1, pa.large_string())
 
@@ -39,6 +40,7 @@ class IdResolver:
     def __init__(self, model: SavedModel) -> None:
         self.catalogue, self.items, self.reading = model.catalogue, model.catalogue.ids, model.reading
         self.n_users, self._log = model.n_users, model.log
+        self.rulebook = Rulebook(model.catalogue)
 
     @property
     def stored(self) -> Log:
@@ -56,6 +58,13 @@ class IdResolver:
 
         self.refuse_transposed(source)
         return read_like(self.reading, source, **options)
+
+    def read_catalogue(self, items: Any, **options: Any) -> Catalogue:
+        """Its items may all be new. Its id column may have the name that the training log's had."""
+        from gcvqae.data.reading.catalogues import catalogue_for_log
+        from gcvqae.data.reading.options import ReadOptions
+
+        return catalogue_for_log(None, self.reading.columns.get("item", ""), ReadOptions(items=items, **options))[0]
 
     def refuse_transposed(self, source: Any) -> None:
         if not hasattr(source, "tocoo") or len(source.shape) != 2:
@@ -94,7 +103,7 @@ class IdResolver:
             return stored
         fresh = self._given(history)
         rows = np.zeros(len(ids), np.int64) if fresh.ids is _ANONYMOUS else Ids(fresh.ids).find(ids)
-        return UserBatch(stored.ids, stored.histories.followed_by(fresh.histories.take(rows), self._now))
+        return UserBatch(stored.ids, stored.histories.followed_by(fresh.histories.take(rows)))
 
     def of_log(self, log: Log) -> UserBatch:
         """Each user of a log, with their events on the model's items."""
@@ -134,12 +143,6 @@ class IdResolver:
         ]
         given = Ids(text_array(list(map(id_text, spelled))))
         return UserBatch(users.in_own_type(given) if users.fits_type(given).all() else given.values, histories)
-
-    @cached_property
-    def _now(self) -> float | None:
-        """When items that come with no time happen: at the model's last event."""
-        times = self.stored.times
-        return None if times is None else float(np.nanmax(times))
 
 
 def _as_given(users: list[Any]) -> pa.Array:

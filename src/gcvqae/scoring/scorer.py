@@ -33,7 +33,11 @@ class Scorer(Generic[OptionsType]):
 
     is_personal = True  # whether scores depend on the history
     has_shortlists = False
+    ranks_seen = False  # whether a shortlist can hold seen items, if asked to
     exports_to_onnx = False
+    is_described: np.ndarray | None = None  # marks the items that have no events, but attributes to score them by
+    end: float | None = None  # the time of the last event that it learnt from, if it knows of times
+    popularity: Array | None = None  # for a user of whom nothing is known, if not the share of users who like each item
 
     def __init__(self, options: OptionsType, weights: Weights) -> None:
         self.options, self.weights, self.device = options, weights, weights.device
@@ -50,13 +54,21 @@ class Scorer(Generic[OptionsType]):
         """A fresh rows x items block, which the caller may overwrite."""
         raise NotImplementedError
 
-    def shortlist_sizes(self, wanted: list[int]) -> list[int]:
-        """Which of these rising sizes are worth trying."""
+    def shortlist_sizes(self, wanted: list[int], k: int) -> list[int]:
+        """Which of these rising sizes are worth trying, for lists of `k`."""
         return wanted if self.has_shortlists else []
 
     def shortlist(self, inputs: Any, size: int) -> Shortlist:
         """About `size` items for each row that hold its best unseen ones."""
         raise NotImplementedError
+
+    def shortlist_for(self, inputs: Any, size: int, include_seen: bool, allowed: np.ndarray | None) -> Shortlist:
+        """The same, for a model that can do better by knowing the request. Only one that `ranks_seen` is asked to."""
+        return self.shortlist(inputs, size)
+
+    def trend_contributions(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        """For one history: how much of each item's score it owes to selling fast."""
+        return np.zeros(len(items), np.float32)
 
     def item_vectors(self) -> Array | None:
         """Rows whose cosine measures how alike two items are, if the model has such."""

@@ -11,6 +11,7 @@ from gcvqae.kernels.sparse import SparseRows
 
 LEAST_USERS = 5
 _KEPT_BITS = 4  # of a weight between two items
+_STEPS_PER_SPAN = 1024
 
 
 class Sharing:
@@ -56,5 +57,14 @@ class Sharing:
         users_of_pairs = product_entries(SparseRows.of(liked.T.tocsr()), SparseRows.of(liked), kept)
         kept = kept.masked(users_of_pairs >= LEAST_USERS)
         self.n_rare_pairs += len(weights.columns) - len(kept.columns)
-        fractions, exponents = np.frexp(kept.values)
-        return kept.with_values(np.ldexp(np.round(fractions * 2**_KEPT_BITS), exponents - _KEPT_BITS))
+        return kept.with_values(self.rounded(kept.values))
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        fractions, exponents = np.frexp(values)
+        return np.ldexp(np.round(fractions * 2**_KEPT_BITS), exponents - _KEPT_BITS)
+
+
+def coarsened(times: np.ndarray, span: float) -> np.ndarray:
+    """Each is the time of some one event, and a thousandth of the span is exact enough."""
+    step = 2 ** np.ceil(np.log2(max(span, 1) / _STEPS_PER_SPAN))
+    return np.ceil(times / step) * step

@@ -1,12 +1,11 @@
 """Which items, and which users, are alike."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, to_numpy
+from gcvqae.kernels.arrays import Array, at_least, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.products import dense_product
 from gcvqae.kernels.rowwise import row_norms, with_length
@@ -18,19 +17,18 @@ from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.top_lists import Lists, row_blocks
 
 _BLOCK_USERS = 4096
+_PRIOR_USERS = 3  # an item that so many like keeps half its cosine, since its vector is mostly its few fans'
 
 
 class ItemCosines(Scorer[None]):
-    """Scores a history of one item by the cosine of the two items' vectors."""
+    """Scores a history of one item by the cosine of the two items' vectors, less where few users like the other."""
 
     def __init__(self, model: Scorer, vectors: Array) -> None:
         super().__init__(None, model.weights)
-        self.vectors, self.has_shortlists = vectors, uses_shortlists(self)
-        self.index = DotIndex(self, "similar_index", vectors, cosine=True) if self.has_shortlists else None
-
-    @cached_property
-    def scales(self) -> Array:
-        return 1 / row_norms(self.vectors)
+        self.vectors, self.has_shortlists, self.is_described = vectors, uses_shortlists(self), model.is_described
+        counts = at_least(self.item_counts, 1)
+        self.scales = counts / (counts + _PRIOR_USERS) / row_norms(vectors)
+        self.index = DotIndex(self, "likeness_index", vectors, scales=self.scales) if self.has_shortlists else None
 
     def score(self, inputs: SparseRows) -> Array:
         scores = all_dots(with_length(inputs.times(self.vectors)), self.vectors)

@@ -6,8 +6,10 @@ import pyarrow as pa
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND
 from gcvqae.data.histories import Histories
+from gcvqae.data.ids import text_array
 from gcvqae.io.results import Columns, Taken
 from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.scoring.explanations import Reasons
 from gcvqae.scoring.top_lists import Lists
 
 
@@ -18,8 +20,8 @@ def entries(lists: Lists) -> tuple[np.ndarray, np.ndarray, Columns]:
     return rows, lists.items[is_filled], {"score": lists.scores[is_filled], "rank": places + 1}
 
 
-def titles_of(catalogue: Catalogue, indices: np.ndarray, name: str = "title") -> Columns:
-    return {} if catalogue.titles is None else {name: Taken(catalogue.titles, indices)}
+def titles_of(catalogue: Catalogue, indices: np.ndarray) -> Columns:
+    return {} if catalogue.titles is None else {"title": Taken(catalogue.titles, indices)}
 
 
 def item_columns(catalogue: Catalogue, indices: np.ndarray, between: Columns | None = None) -> Columns:
@@ -30,6 +32,20 @@ def list_columns(catalogue: Catalogue, users: pa.Array, lists: Lists) -> Columns
     rows, items, figures = entries(lists)
     figures["personal"] = lists.personal[rows]
     return {"user_id": Taken(users, rows), **item_columns(catalogue, items, figures)}
+
+
+def reason_columns(catalogue: Catalogue, user: pa.Array, reasons: Reasons) -> Columns:
+    causes = pa.array(reasons.causes, mask=reasons.causes == NO_ITEM)
+    columns = {
+        "user_id": user.take(np.zeros(len(causes), np.int64)),
+        "item_id": catalogue.ids.values.take(reasons.items),
+        "because_of": catalogue.ids.values.take(causes),
+        "contribution": reasons.contributions,
+        "rank": reasons.ranks,
+    }
+    if catalogue.titles is not None:
+        columns |= {"title": catalogue.titles.take(reasons.items), "because_of_title": catalogue.titles.take(causes)}
+    return columns | {"reason": text_array(reasons.words)}
 
 
 def event_columns(catalogue: Catalogue, histories: Histories) -> Columns:

@@ -80,7 +80,7 @@ def top_lists(scorer: WithFallback, queries: Queries, k: int) -> Lists:
     sizes = _shortlist_sizes(scorer, queries, k)
     if len(queries) == 1:
         return _block_lists(scorer, queries, k, sizes)
-    if sizes and uses_shortlists(scorer.model):
+    if sizes and uses_shortlists(scorer.model) and queries.allowed is None:
         blocks = row_blocks(len(queries), sizes[-1], None, _SHORTLIST_BLOCK_ROWS)
     else:
         blocks = row_blocks(len(queries), scorer.n_items, scorer.model.device)
@@ -91,12 +91,12 @@ def top_lists(scorer: WithFallback, queries: Queries, k: int) -> Lists:
 
 def _shortlist_sizes(scorer: WithFallback, queries: Queries, k: int) -> list[int]:
     """Under an allow list, only that share of a shortlist counts."""
-    if queries.include_seen or not scorer.model.has_shortlists:
+    if not scorer.model.has_shortlists or (queries.include_seen and not scorer.model.ranks_seen):
         return []
     share = 1 if queries.allowed is None else max(1, int(np.count_nonzero(queries.allowed))) / scorer.n_items
     first = max(int(_PLACES_PER_ITEM * k / share), _SHORTEST_SHORTLIST)
     sizes = [size for size in (first, _WIDENING * first, _WIDENING**2 * first) if size <= _LONGEST_SHORTLIST]
-    return scorer.model.shortlist_sizes(sizes)
+    return scorer.model.shortlist_sizes(sizes, k)
 
 
 def _block_lists(scorer: WithFallback, queries: Queries, k: int, sizes: list[int]) -> Lists:
@@ -104,7 +104,7 @@ def _block_lists(scorer: WithFallback, queries: Queries, k: int, sizes: list[int
     has_likes = known.liked.lengths > 0
     if not sizes or not len(known.liked.columns):
         return Lists(*_from_every_item(scorer, queries, known, k), has_likes & scorer.model.is_personal)
-    shortlist = scorer.model.shortlist(scorer.model.inputs(known), sizes[0])
+    shortlist = scorer.model.shortlist_for(scorer.model.inputs(known), sizes[0], queries.include_seen, queries.allowed)
     items, scores = _best_of_shortlist(shortlist, scorer, queries, k)
     is_done = has_likes & _is_trusted(shortlist, items, scores)
     if not is_done.all():
@@ -142,15 +142,16 @@ def _best_of_shortlist(
     shortlist: Shortlist, scorer: WithFallback, queries: Queries, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     items, scores = shortlist.items, shortlist.scores
-    if not scorer.all_are_liked:
-        scores = np.where(scorer.is_liked[items], scores, -np.inf)
+    if not scorer.all_are_known:
+        scores = np.where(scorer.is_known[items], scores, -np.inf)
     if queries.allowed is not None:
         scores = np.where(queries.allowed[items], scores, -np.inf)
     for denied in queries.denied:
         scores = np.where(are_in_rows(items, denied), -np.inf, scores)
     for only in queries.only:
         scores = np.where(are_in_rows(items, only), scores, -np.inf)
-    return top_k_items(items, scores, queries.histories.seen, k)
+    seen = queries.histories.seen
+    return top_k_items(items, scores, seen.take(np.full(len(seen), -1)) if queries.include_seen else seen, k)
 
 
 def _is_trusted(shortlist: Shortlist, items: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, Arrays, Device, to_device
+from gcvqae.kernels.arrays import Array, Arrays, Device, beside, to_device, to_numpy
 from gcvqae.kernels.sparse import SparseRows, check_indices, check_starts
 
 
@@ -25,6 +25,14 @@ def sparse_arrays(name: str, matrix: Any) -> Arrays:
     rows = matrix if isinstance(matrix, SparseRows) else SparseRows.of(matrix)
     columns = rows.columns.astype(np.uint16 if rows.width <= 2**16 else np.int32, copy=False)  # a quarter less in all
     return under(name, {"starts": rows.starts, "columns": columns, "values": rows.values})
+
+
+def widened(matrix: SparseRows, n_items: int) -> SparseRows:
+    """An items x items matrix with empty rows and columns for later items."""
+    if len(matrix) == n_items:
+        return matrix
+    starts = np.pad(to_numpy(matrix.starts), (0, n_items - len(matrix)), mode="edge")
+    return type(matrix)(beside(matrix.starts, starts), matrix.columns, matrix.values, n_items)
 
 
 def rows_on(device: Device, rows: SparseRows) -> SparseRows:
@@ -61,6 +69,12 @@ class Weights:
     def array(self, name: str, *shape: int | None) -> Array:
         """float32, on the device."""
         return to_device(self.on_host(name, *shape), self.device)
+
+    def count(self, name: str, most: int = 2**31) -> int:
+        count = int(self.on_host(name, dtype=np.int64))
+        if not 0 <= count <= most:
+            raise ValueError(f"{self._prefix}{name} is out of range")
+        return count
 
     def indices(self, name: str, size: int) -> np.ndarray:
         """Places in something of this size, as int32 or uint16."""

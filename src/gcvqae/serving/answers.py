@@ -34,7 +34,9 @@ def entries(result: Result, **renamed: str) -> list[Entry]:
 
 def _filters(listing: Listing) -> dict[str, Any]:
     given = {"allow": listing.allow, "deny": listing.deny}
-    return {name: id_array(ids) for name, ids in given.items() if ids is not None}
+    filters = {name: id_array(ids) for name, ids in given.items() if ids is not None}
+    rules = {"only": listing.only, "except_": listing.except_, "max_per": listing.max_per}
+    return filters | {name: texts for name, texts in rules.items() if texts}
 
 
 def _knows_any(model: Recommender, ids: Sequence[str | int]) -> bool:
@@ -49,6 +51,8 @@ def _notes(model: Recommender, listing: Listing) -> Entry:
         notes.append("The model knows none of the ids in allow, so no item is allowed.")
     if listing.deny and not _knows_any(model, listing.deny):
         notes.append("The model knows none of the ids in deny, so no item is denied.")
+    if listing.only or listing.except_:
+        notes += model.resolver.rulebook.passing(tuple(listing.only), tuple(listing.except_)).notes
     return {"notes": notes} if notes else {}
 
 
@@ -56,7 +60,8 @@ def group_of(request: ListRequest) -> Hashable:
     """Requests of one group can be scored together. On a large catalogue, k decides which items are scored at all."""
     if request.user_id is not None and request.history:
         return id(request)
-    filters = (None if items is None else tuple(items) for items in (request.allow, request.deny))
+    given = request.allow, request.deny, request.only, request.except_, request.max_per
+    filters = (None if values is None else tuple(values) for values in given)
     return request.user_id is None, request.k, *filters, request.include_seen, request.variety
 
 
@@ -103,7 +108,7 @@ def stored_history_length(model: Recommender, user: str | int) -> int:
 def reasons(model: Recommender, person: Person, items: Sequence[str | int], k: int) -> dict[str, list[Entry]]:
     user = None if person.user_id is None else id_array([person.user_id])
     result = model.explain(id_array(items), user=user, history=id_array(person.history), k=k)
-    rows = entries(result, item_id="because_of", title="because_of_title", contribution="contribution")
+    rows = entries(result, item_id="because_of", title="because_of_title", reason="reason", contribution="contribution")
     found = defaultdict(list)
     for item, row in zip(result["item_id"], rows, strict=True):
         found[str(item)].append(row)

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 import gcvqae
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import GcvqaeError, RuleError
 from gcvqae.serving import answers, schemas
 from gcvqae.serving.dispatching import Dispatcher, size_of
 from gcvqae.serving.gate import Gate
@@ -33,7 +33,7 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
     for status, meaning in {
         400: "The body cannot be read.",
         401: "The API key is missing or wrong.",
-        404: "The model does not know the item, or holds no users.",
+        404: "The model does not know the item or a rule's column, or holds no users.",
         408: "The body took too long to arrive.",
         413: "The body is too large.",
         422: "A value is malformed or beyond its limit.",
@@ -66,7 +66,7 @@ def _model_routes(dispatcher: Dispatcher) -> APIRouter:
         request: Request, id: schemas.Text, settings: Annotated[schemas.UserSettings, Query()]
     ) -> Response:
         """A list for a stored user. An unknown one gets popular items."""
-        return await one_list(request, schemas.SingleRequest(user_id=id, **settings.model_dump()))
+        return await one_list(request, schemas.SingleRequest(user_id=id, **settings.model_dump(by_alias=True)))
 
     @router.post("/recommendations/batch", response_model=schemas.BatchReply)
     async def for_many(request: Request, batch: schemas.BatchRequest) -> Response:
@@ -75,7 +75,7 @@ def _model_routes(dispatcher: Dispatcher) -> APIRouter:
 
     @router.post("/explanations", response_model=schemas.ExplanationReply)
     async def explanation(request: Request, asked: schemas.ExplanationRequest) -> Response:
-        """The history items that raise an item's score most."""
+        """What raises an item's score most."""
         model = request.scope["model"]
         size = await dispatcher.explanation_size(model, asked)
         found = await dispatcher.query(size, answers.reasons, model, asked, [asked.item_id], asked.k)
@@ -101,6 +101,8 @@ def _model_routes(dispatcher: Dispatcher) -> APIRouter:
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return problem(request.scope, 422, first_error(error.errors()))
+    if isinstance(error, RuleError):
+        return problem(request.scope, 422, str(error))
     if isinstance(error, HTTPException):
         return problem(request.scope, error.status_code, error.detail, error.headers)
     return problem(request.scope, 404, str(error)) if isinstance(error, GcvqaeError) else overloaded(request.scope)

@@ -12,12 +12,14 @@ from gcvqae.serving.schemas import Listing, ListRequest, Person
 # Work is sized by the ids that go in and come out, since Python holds the GIL for a microsecond or two on each.
 LIGHT_IDS = 1000
 LIGHT_BATCH = 4
+_IDS_PER_RULE = 200
 LIGHT_EXPLAINED_HISTORY = 32  # an explanation scores the history again without each of its items
 
 
 def size_of(listing: Listing) -> int:
     history = listing.history if isinstance(listing, Person) else ()
-    return listing.k + len(history) + len(listing.allow or ()) + len(listing.deny or ())
+    n_rules = len(listing.only) + len(listing.except_) + len(listing.max_per)
+    return _IDS_PER_RULE * n_rules + listing.k + len(history) + len(listing.allow or ()) + len(listing.deny or ())
 
 
 class Dispatcher:

@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationInfo
 from pydantic.json_schema import SkipJsonSchema
 
+from gcvqae.scoring.rules import CAP, MAX_RULE_LENGTH, MAX_RULES, RULE_START
+
 MAX_BODY_BYTES = 4 * 2**20
 MAX_K = 1000
 MAX_HISTORY = 10_000
@@ -21,6 +23,9 @@ Id = Annotated[Text | StrictInt | SkipJsonSchema[Annotated[StrictInt, _WHOLE]], 
 Count = Annotated[int, Field(ge=1, le=MAX_K, description="Length of the list."), _WHOLE]
 # Only the first error is reported, so no list in a body is checked past it.
 IdFilter = Annotated[list[Id], Field(max_length=MAX_FILTER, fail_fast=True)]
+_RULE_LIST = Field(max_length=MAX_RULES, fail_fast=True)
+Rules = Annotated[list[Annotated[str, Field(max_length=MAX_RULE_LENGTH, pattern=f"^{RULE_START}")]], _RULE_LIST]
+Caps = Annotated[list[Annotated[str, Field(max_length=MAX_RULE_LENGTH, pattern=f"^{CAP}$")]], _RULE_LIST]
 
 
 class Message(BaseModel):
@@ -32,6 +37,9 @@ class Listing(Message):
     # None means absent: a query string cannot spell null, so the schema does not offer it.
     allow: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Only these items.")
     deny: list[Text] | SkipJsonSchema[None] = Field(None, max_length=MAX_FILTER, description="Never these items.")
+    only: Rules = Field([], description="Rules that an item must match, such as genres=Horror or price<20.")
+    except_: Rules = Field([], alias="except", description="Rules that it must not match.")
+    max_per: Caps = Field([], description="Such as brand=2: at most so many items may share a value of the column.")
 
 
 class ListSettings(Listing):
@@ -56,7 +64,7 @@ class Body(Message):
 class Person(Body):
     user_id: Id | None = Field(None, description="A user whose stored history is used.")
     history: list[Id] = Field(
-        [], max_length=MAX_HISTORY, fail_fast=True, description="Liked items, added to any stored history."
+        [], max_length=MAX_HISTORY, fail_fast=True, description="Items, oldest first, that follow any stored history."
     )
 
 
@@ -90,7 +98,10 @@ class Item(Message):
     title: str | None = None
 
 
-class Reason(Item):
+class Reason(Message):
+    item_id: str | int | None = Field(description="An item of the history. Null where the item is selling fast.")
+    title: str | None = None
+    reason: str | None = Field(None, description='Such as "selling fast" or "bought 6 times, last 12 days ago".')
     contribution: float
 
 

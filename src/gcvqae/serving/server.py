@@ -54,6 +54,7 @@ def run_server(
     keep_alive: int,
     device: str | None,
     threads: int | None,
+    deny: Path | None = None,
 ) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
     if not key and not is_loopback(host):
@@ -71,7 +72,7 @@ def run_server(
     gc.freeze()  # a full collection of all that was imported would stall every request
     with limit_threads(threads):
         metrics = Metrics()
-        live = LiveModel(path, device, metrics)
+        live = LiveModel(path, device, metrics, deny)
         app = create_app(live, metrics, key, root_path, cors_origins)
         address, port = _free_address(host, port)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

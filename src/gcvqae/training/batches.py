@@ -9,6 +9,7 @@ from torch import Tensor
 from gcvqae.kernels.clusters import closest, cluster_centres
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.kernels.torch_threads import by_blocks, pool_only
+from gcvqae.support.threads import thread_count
 from gcvqae.training.distributed import ProcessGroup, Tensors
 
 GROUP_USERS = 128
@@ -27,6 +28,11 @@ class Shard(NamedTuple):
 
 def closest_in_blocks(vectors: Tensor, centres: Tensor) -> Tensor:
     return by_blocks(lambda block: closest(block, centres), vectors)
+
+
+def shard_count(device: torch.device, processes: ProcessGroup) -> int:
+    """One for each thread of each rank, or for each GPU."""
+    return processes.size * processes.fewest(thread_count() if device.type == "cpu" else 1)
 
 
 def cut_into_shards(batches: tuple[Tensor, ...], count: int, log: TensorRows) -> list[list[Shard]]:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
-from scipy.sparse import csr_array
 from torch import nn
 
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
@@ -35,7 +35,7 @@ class Schedule:
 
 def train_epochs(
     network: Network,
-    matrix: csr_array,
+    examples: Any,
     run: Run,
     label: str,
     schedule: Schedule,
@@ -53,7 +53,7 @@ def train_epochs(
         if trace.epochs:
             run.observer.resume(trace.epochs[-1])
         if not trace.ended:
-            stage.start(matrix, run)
+            stage.start(examples, run)
         while not trace.ended:
             number = len(trace.epochs) + 1
             record = stage.run_epoch(run, label)
@@ -94,9 +94,9 @@ class _Stage:
         self.trace = Trace(**json.loads(self.saved["trace"][""].numpy().tobytes())) if self.saved else Trace()
         self.best = self.saved.pop("best", {})
 
-    def start(self, matrix: csr_array, run: Run) -> None:
+    def start(self, examples: Any, run: Run) -> None:
         self.live = deepcopy(self.network) if self.averaging else self.network
-        self.learner: Learner = self.live.learner(matrix, run)
+        self.learner: Learner = self.live.learner(examples, run)
         if self.trace.epochs:
             self.network.load_state_dict(self.saved.get("network", self.best))
             if self.averaging:

@@ -1,7 +1,7 @@
 """What the loop needs of a model that learns in epochs."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from scipy.sparse import csr_array
@@ -48,8 +48,8 @@ class Network(nn.Module, Generic[OptionsType]):
             if isinstance(layer, Layer):
                 layer.reset(random)
 
-    def learner(self, matrix: csr_array, run: Run) -> Learner:
-        """Prepare to learn from the users x items `matrix`, starting at the present weights."""
+    def learner(self, examples: Any, run: Run, /) -> Learner:
+        """Prepare to learn, starting at the present weights. For most, the examples are the matrix of likes."""
         raise NotImplementedError
 
     def arrays(self) -> Arrays:

@@ -19,6 +19,7 @@ class Trace:
     out_of_time: bool = False
     ended: bool = False
     evaluations: dict[str, Evaluation] = field(default_factory=dict)  # what a model of several parts measured
+    tasks: dict[str, Evaluation] = field(default_factory=dict)  # and how the whole did on each task of a future
     notes: list[str] = field(default_factory=list)
 
     def quality(self, epoch: int) -> float:

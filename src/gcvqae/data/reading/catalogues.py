@@ -18,14 +18,18 @@ from gcvqae.errors import EmptyLogError, GcvqaeError
 
 
 @unreadable_values_explained()
-def read_catalogue(source: Any, **options: Any) -> Catalogue:
-    """The items of a file or frame: their ids and titles, and every other column as an attribute."""
+def read_titles(source: Any, **options: Any) -> Catalogue:
+    """The items of a file or frame: which must have titles."""
     checked = ReadOptions(**{"layout": "table", **options})
-    return _catalogue_in(open_table(source, checked), checked)
+    table = open_table(source, checked)
+    catalogue = _catalogue_in(table, checked)
+    if catalogue.titles is None:
+        raise GcvqaeError(f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME.")
+    return catalogue
 
 
-def catalogue_for_log(items: Ids, item_name: str, options: ReadOptions) -> tuple[Catalogue, tuple[str, ...]]:
-    """The catalogue that `options` name for a log with these items, and the files that it came from."""
+def catalogue_for_log(items: Ids | None, item_name: str, options: ReadOptions) -> tuple[Catalogue, tuple[str, ...]]:
+    """The catalogue that `options` name, and the files that it came from. It must have one of any `items` given."""
     encoding = options.items_encoding or options.encoding
     own = ReadOptions(title_column=options.title_column, encoding=encoding, layout="table")
     try:
@@ -37,7 +41,7 @@ def catalogue_for_log(items: Ids, item_name: str, options: ReadOptions) -> tuple
         raise GcvqaeError(str(error).replace("--encoding", "--items-encoding")) from None
     except EmptyLogError as error:  # it must not pass for a log with nothing new
         raise GcvqaeError(f"--items: {error}") from None
-    if (catalogue.ids.find(items) == UNKNOWN).all():
+    if items is not None and (catalogue.ids.find(items) == UNKNOWN).all():
         raise GcvqaeError(f"--items: none of the file's ids is an item of the log. {describe(table)}")
     return catalogue, table.files
 
@@ -70,9 +74,7 @@ def _title_column(table: RawTable, options: ReadOptions, free: list[int]) -> int
     for place in (*called_name, best_named, *by_position):
         if place is not None:
             return place
-    raise GcvqaeError(
-        f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME, or --title-column none."
-    )
+    return None
 
 
 def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:

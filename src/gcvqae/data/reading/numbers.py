@@ -67,6 +67,20 @@ def read_numbers(
     return _narrowed(values)[labels.indices]
 
 
+def numbers_or_none(column: pa.Array) -> np.ndarray | None:
+    """float64 with NaN where missing, if every value is a number. Where a mark could be either, it is a point."""
+    floats = plain_floats(column)
+    if floats is not None:
+        return floats
+    labels = encode(pa.chunked_array([column]))
+    texts = [_tidy(text) for text in labels.text().fill_null("").to_pylist()]
+    for mark in _SPELLINGS:
+        numbers = [_number(text, mark) for text in texts]
+        if None not in numbers:
+            return np.array(numbers, np.float64)[labels.indices]
+    return None
+
+
 def _narrowed(floats: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return floats.astype(np.float32)

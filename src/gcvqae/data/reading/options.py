@@ -33,6 +33,7 @@ class ReadOptions(Settings):
     title_column: Column = Field(None, description="Column of titles (in the items file, if given), or 'none'.")
     event_column: Column = Field(None, description="Column of kinds of event, such as view or purchase, or 'none'.")
     ordered: bool | None = Field(None, description="Each user's rows are in the order that they happened.")
+    goal: str | None = Field(None, description="The kind of event to predict. Default: the purchase, if there is one.")
     min_rating: float | None = Field(None, description="Lowest rating that is a like. Default: mid-scale.")
     where: tuple[str, ...] = Field((), description="Keep rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")
     min_user_items: int = Field(0, ge=0, description="Leave out users who like fewer items than this.")

@@ -216,7 +216,18 @@ class Rows:
             min_rating=self.min_rating,
             date_order=self.options.date_order,
             ordered=bool(self.options.ordered),
+            goal=self._goal(),
         )
+
+    def _goal(self) -> str | None:
+        if self.options.goal is None:
+            return None
+        goal = self.options.goal.strip().lower()
+        if not self.kind_names:
+            raise GcvqaeError("--goal needs a column of kinds of event. Name it with --event-column.")
+        if goal not in self.kind_names:
+            raise GcvqaeError(f"--goal: no event is of the kind {goal!r}. The kinds are: {', '.join(self.kind_names)}.")
+        return goal
 
     def _account(self, log: Log) -> Account:
         if log.likes is None:

@@ -1,6 +1,7 @@
 """The formulas of GC-VQAE, which training calls too, and scoring by them."""
 
 import math
+from typing import Any, Generic, TypeVar
 
 from gcvqae.data.histories import Histories
 from gcvqae.kernels.arrays import Array, Arrays, at_least, namespace, to_numpy
@@ -8,12 +9,14 @@ from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.gcvqae.codebook import codes_of, quantised
-from gcvqae.models.gcvqae.options import GCVQAE
+from gcvqae.models.gcvqae.options import GCVQAE, LatentOptions
 from gcvqae.scoring.index import DotIndex, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
+
+Latent = TypeVar("Latent", bound=LatentOptions)
 
 
 def input_weights(options: GCVQAE, item_counts: Array) -> Array:
@@ -22,7 +25,7 @@ def input_weights(options: GCVQAE, item_counts: Array) -> Array:
     return (1 - 0.9 / counts) * counts ** -given(options.input_damping)
 
 
-def popularity_prior(options: GCVQAE, item_counts: Array) -> Array:
+def popularity_prior(options: LatentOptions, item_counts: Array) -> Array:
     return given(options.popularity) * namespace(item_counts).log(at_least(item_counts, 1))
 
 
@@ -31,32 +34,34 @@ def latent_mean(pooled: Array) -> Array:
     return with_length(pooled, math.sqrt(pooled.shape[1]))
 
 
-def query_of(options: GCVQAE, latent: Array, likes: SparseRows) -> Array:
+def query_of(options: LatentOptions, latent: Array, likes: SparseRows) -> Array:
     """Its dot product with an item's vector is their cosine over the temperature. An empty history has none."""
     return with_length(latent * (likes.lengths > 0)[:, None], 1 / given(options.temperature))
 
 
-class GCVQAEScorer(Scorer[GCVQAE]):
-    exports_to_onnx = True
+class LatentScorer(Scorer[Latent], Generic[Latent]):
+    """An item's logit is its vector's cosine with the quantised user, plus a prior. A subclass encodes the user."""
 
-    def __init__(self, options: GCVQAE, weights: Weights) -> None:
+    def __init__(self, options: Latent, weights: Weights) -> None:
         super().__init__(options, weights)
         self.table = weights.array("items.weight", self.n_items, options.width)
         self.codebook = None
         if options.quantise:
             self.codebook = weights.array("quantiser.codebook", options.codes, options.group_size)
-        self.input_weights = input_weights(options, self.item_counts)
         self.prior = popularity_prior(options, self.item_counts)
         self.has_shortlists = uses_shortlists(self)
         # A model that this one is a part of may add to its logits, and then wants the index to find the largest sums.
         boosts = weights.array("index_boosts", self.n_items) if "index_boosts" in weights else 0
         self.index = DotIndex(self, "index", self.table, self.prior + boosts) if self.has_shortlists else None
 
-    def mean(self, likes: SparseRows) -> Array:
-        return latent_mean(likes.scaled(self.input_weights).times(self.table))
+    def mean(self, inputs: Any) -> Array:
+        raise NotImplementedError
 
-    def query(self, likes: SparseRows) -> Array:
-        return query_of(self.options, quantised(self.mean(likes), self.codebook), likes)
+    def likes_in(self, inputs: Any) -> SparseRows:
+        return inputs
+
+    def query(self, inputs: Any) -> Array:
+        return query_of(self.options, quantised(self.mean(inputs), self.codebook), self.likes_in(inputs))
 
     def logits(self, query: Array) -> Array:
         return all_dots(query, self.table, self.prior)
@@ -64,13 +69,13 @@ class GCVQAEScorer(Scorer[GCVQAE]):
     def logits_at(self, query: Array, items: Array) -> Array:
         return dots_at(query, self.table, items) + self.prior[items]
 
-    def score(self, likes: SparseRows) -> Array:
-        return self.logits(self.query(likes))
+    def score(self, inputs: Any) -> Array:
+        return self.logits(self.query(inputs))
 
-    def shortlist(self, likes: SparseRows, size: int) -> Shortlist:
+    def shortlist(self, inputs: Any, size: int) -> Shortlist:
         assert self.index
-        query = self.query(likes)
-        return self.index.shortlist(query, likes, size, lambda items: self.logits_at(query, items))
+        query = self.query(inputs)
+        return self.index.shortlist(query, self.likes_in(inputs), size, lambda items: self.logits_at(query, items))
 
     def item_vectors(self) -> Array:
         return self.table
@@ -88,3 +93,14 @@ class GCVQAEScorer(Scorer[GCVQAE]):
         if "index_boosts" in self.weights:
             arrays["index_boosts"] = sharing.per_item(self.weights.on_host("index_boosts", self.n_items))
         return arrays
+
+
+class GCVQAEScorer(LatentScorer[GCVQAE]):
+    exports_to_onnx = True
+
+    def __init__(self, options: GCVQAE, weights: Weights) -> None:
+        super().__init__(options, weights)
+        self.input_weights = input_weights(options, self.item_counts)
+
+    def mean(self, likes: SparseRows) -> Array:
+        return latent_mean(likes.scaled(self.input_weights).times(self.table))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, Arrays, to_device, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, beside, namespace, to_device, to_numpy
 from gcvqae.kernels.rowwise import logistic_network
 from gcvqae.scoring.weights import Weights
 
@@ -40,11 +40,18 @@ class Ranker(NamedTuple):
         """Rows x places, from rows x features x places."""
         return logistic_network(values, self.hidden, self.hidden_bias, self.output, self.direct)
 
+    def without(self, names: Sequence[str]) -> "Ranker":
+        """As if those features were always zero."""
+        kept = [place for place, name in enumerate(self.features) if name not in names]
+        features = [self.features[place] for place in kept]
+        hidden = namespace(self.hidden).take(self.hidden, beside(self.hidden, np.array(kept)), axis=1)
+        return self._replace(features=features, hidden=hidden, direct=self.direct[kept])
 
-def standing_in(arrays: Arrays, missing: str, stand_in: str) -> Arrays:
-    """A ranker's arrays without one feature. Another that is much like it gets its weights too."""
-    arrays = dict(arrays)
-    for layer in ("hidden", "direct"):
-        if f"{layer}.{missing}" in arrays:
-            arrays[f"{layer}.{stand_in}"] = np.array(arrays[f"{layer}.{stand_in}"] + arrays.pop(f"{layer}.{missing}"))
-    return arrays
+    def standing_in(self, missing: str, stand_in: str) -> "Ranker":
+        """Without one feature. Another that is much like it gets its weights too."""
+        if missing not in self.features or stand_in not in self.features:
+            return self.without([missing])
+        hidden, direct = to_numpy(self.hidden).copy(), to_numpy(self.direct).copy()
+        for weights in (hidden.T, direct):
+            weights[self.features.index(stand_in)] += weights[self.features.index(missing)]
+        return self._replace(hidden=hidden, direct=direct).without([missing])

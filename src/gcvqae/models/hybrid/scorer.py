@@ -1,7 +1,5 @@
 """A blend of sources picks the candidates, and the ranker reorders them. With no ranker, the blend is the score."""
 
-import math
-
 import numpy as np
 
 from gcvqae.data.histories import Histories
@@ -10,196 +8,197 @@ from gcvqae.kernels.arrays import (
     Array,
     Arrays,
     at_least,
+    beside,
     namespace,
     pick_in_rows,
-    row_maxima,
     row_minima,
-    sorted_order,
 )
-from gcvqae.kernels.rowwise import log_softmax
-from gcvqae.kernels.screening import ScreenedTable
-from gcvqae.kernels.sparse import SparseRows
-from gcvqae.kernels.top_k import top_k
-from gcvqae.models.hybrid.features import Candidates, feature_values, features_for
+from gcvqae.kernels.rowwise import below_zero
+from gcvqae.kernels.top_k import top_entries, unless_among
+from gcvqae.models.hybrid.blend import Blend
+from gcvqae.models.hybrid.candidates import Candidates, ItemTables
+from gcvqae.models.hybrid.features import feature_values, features_for
+from gcvqae.models.hybrid.fixed_recency import FixedRecency
+from gcvqae.models.hybrid.new_items import NewItems
 from gcvqae.models.hybrid.options import Hybrid
-from gcvqae.models.hybrid.ranker import Ranker, standing_in
-from gcvqae.models.hybrid.sources import SOURCES, USUAL_BLEND, Evidence, Signals
-from gcvqae.models.hybrid.timing import coarsened, favouring_recent
+from gcvqae.models.hybrid.past import ALL, MIXED, OWN, RECENT, Past, PastReader
+from gcvqae.models.hybrid.ranker import Ranker
+from gcvqae.models.hybrid.reasons import trend_contributions
+from gcvqae.models.hybrid.shared import shareable_arrays
+from gcvqae.models.hybrid.sources import Evidence, Signals, sources_of
 from gcvqae.scoring.index import is_large, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
-from gcvqae.scoring.weights import Weights, rows_on, under
+from gcvqae.scoring.weights import Weights, rows_on
 from gcvqae.support.forks import built_once
+from gcvqae.support.settings import given
 
-_POOL_PER_CANDIDATE = 2
+_MOST_ALLOWED = 30_000
 _GAP = 1e-3  # between the last candidate's score and the next item's
-
-
-def blend_arrays(blend: dict[str, float]) -> Arrays:
-    return under("blend", {name: np.array(weight, np.float32) for name, weight in blend.items()})
+_OWN_MERIT = OWN.index("own_in_many_baskets")  # which picks the candidates among a user's own items
 
 
 class HybridScorer(Scorer[Hybrid]):
     def __init__(self, options: Hybrid, weights: Weights) -> None:
         super().__init__(options, weights)
         xp = namespace(self.item_counts)
-        parts = {name: part.build_scorer(weights.part(name)) for name, part in options.parts().items()}
-        self.network = parts["network"]
-        self.sources = {name: SOURCES[name](name, part) for name, part in parts.items()}
-        blend = weights.part("blend")
-        self.blend = {name: float(blend.on_host(name)) for name in self.sources if name in blend}
-        self.ranker = Ranker.of(weights.part("ranker")) if "ranker.output" in weights else None
-        if any(part.n_items != self.n_items for part in parts.values()) or not self.blend:
+        self.parts = {name: part.build_scorer(weights.part(name)) for name, part in options.parts().items()}
+        self.network, n_learnt = self.parts["network"], self.parts["smooth"].n_items
+        sizes_fit = all(part is self.network or part.n_items == n_learnt for part in self.parts.values())
+        if not sizes_fit or not n_learnt <= self.network.n_items == self.n_items:
             raise ValueError("its parts do not fit together")
-        if self.ranker and not set(self.ranker.features) <= set(features_for(list(self.sources))):
+        sources = sources_of(options, self.parts, weights, self.n_items)
+        facts = {name: weights.array(f"facts.{name}", self.n_items) for name in weights.part("facts").names()}
+        self.new_items = NewItems(weights, self.n_items) if "borrowed.starts" in weights else None
+        if self.new_items:
+            sources["borrowed"] = self.new_items.source
+        self.is_described, attributes = (
+            (self.new_items.is_new, self.new_items.attributes) if self.new_items else (None, None)
+        )
+        self.past_reader = PastReader(given(options.order), given(options.baskets), weights) if facts else None
+        if self.past_reader and options.order == "times":
+            self.end = self.past_reader.end
+        if options.order != "none":
+            self.popularity = weights.array("popularity", self.n_items)
+
+        self.fixed_recency = FixedRecency(weights) if "trends" in weights else None
+        boosts = weights.array("trends", self.n_items) if self.fixed_recency else xp.zeros_like(self.item_counts)
+        blend = {name: float(weights.on_host(f"blend.{name}")) for name in sources if f"blend.{name}" in weights}
+        if not blend:
+            raise ValueError("its blend has no source")
+        self.tables = ItemTables(sources, blend, xp.log(at_least(self.item_counts, 1)), facts, attributes)
+        self.blend = Blend(sources, blend, boosts, self.item_counts, options.candidates)
+        self.ranker = Ranker.of(weights.part("ranker")) if "ranker.output" in weights else None
+        if self.ranker and not set(self.ranker.features) <= set(self.features):
             raise ValueError("its ranker needs a feature that this version of gcvqae does not have")
 
-        self.log_counts = xp.log(at_least(self.item_counts, 1))
-        self.unliked = xp.nonzero(self.item_counts == 0)[0]
-        self.time_quantiles, self.boosts = None, xp.zeros_like(self.item_counts)  # boosts add to every score
-        if "trends" in weights:
-            self.time_quantiles = weights.on_host("time_quantiles", None, dtype=np.float64)
-            self.boosts = weights.array("trends", self.n_items)
-            if not len(self.time_quantiles) or (np.diff(self.time_quantiles) < 0).any():
-                raise ValueError("its times do not run forwards")
+        # Places for a user's own items and for new ones, where the ranker has been taught about such.
+        self.ranks_seen = bool(facts) and "places.own" in weights
+        self.n_own = weights.count("places.own", most=5000) if self.ranks_seen else 0
+        self.n_new = self.new_items.n_places if self.new_items else 0
         # One source's own best say little of the best after trends.
-        self.pools = uses_shortlists(self) and (len(self.blend) > 1 or "trends" not in weights)
-        if len(self.blend) == 1:
-            self.boosts = self.boosts + self.sources[next(iter(self.blend))].tie_break
+        self.pools = uses_shortlists(self) and (len(blend) > 1 or not self.fixed_recency)
         is_small = self.device is None and not is_large(self)
         self.has_shortlists = self.pools or (is_small and self.ranker is not None)
 
+    @property
+    def features(self) -> list[str]:
+        """All that a ranker could use."""
+        has = {
+            "past": self.past_reader is not None,
+            "order": self.options.order != "none",
+            "no order": self.options.order == "none",
+            "kinds": "kinds" in self.weights,
+            "attributes": self.tables.attributes is not None,
+        }
+        return features_for({*self.tables.sources, *self.tables.facts, *(name for name in has if has[name])})
+
     def inputs(self, histories: Histories) -> Evidence:
-        if histories.times is None or self.time_quantiles is None:
-            likes = rows_on(self.device, histories.liked)
-        else:
-            likes = rows_on(self.device, favouring_recent(histories, self.time_quantiles, self.options.recency))
-        return Evidence(likes, self.network.query(likes))
+        if self.past_reader is None:
+            likes = rows_on(self.device, self.fixed_recency.likes(histories) if self.fixed_recency else histories.liked)
+            return Evidence(likes, self.network.query(likes))
+        past, query = self.past_reader.read(histories), self.network.query(self.network.inputs(histories))
+        likes, recent = (rows_on(self.device, past.weighted(weighting)) for weighting in (MIXED, RECENT))
+        return Evidence(likes, query, past, recent)
 
     def score(self, evidence: Evidence) -> Array:
         """The candidates lead. The other items follow in the blend's order, so that any k or filter works."""
-        scores = self._boosted_blend(evidence)
+        merits = self.blend.merits(evidence)
+        if self.new_items:
+            self.new_items.add_likeness(merits, evidence)
         if self.ranker is None:
-            return scores
-        xp, seen = namespace(scores), (evidence.likes.rows, evidence.likes.columns)
-        of_seen = scores[seen]
-        candidates = self.candidates(evidence, xp.asarray(scores, copy=True))
-        items, ranked = candidates.items, self._ranked(candidates)
-        # Seen items stand where they did against the blend's best candidate, for callers who list them too.
-        of_seen += (ranked[:, 0] - pick_in_rows(scores, at_least(items[:, :1], 0))[:, 0])[evidence.likes.rows]
-
+            return merits
+        xp, seen = namespace(merits), (evidence.likes.rows, evidence.likes.columns)
+        candidates = self.candidates(evidence, include_seen=True, merits=xp.asarray(merits, copy=True))
+        items, ranked = candidates.items, self.ranked(candidates)
+        lead = ranked[:, 0] - pick_in_rows(merits, at_least(items[:, :1], 0))[:, 0]
+        of_seen = merits[seen] + lead[evidence.likes.rows]
+        scores = self._below_candidates(merits, candidates, ranked)
+        if not self.ranks_seen:  # seen items stand where they did against the blend's best candidate
+            scores[seen] = of_seen
         rows, places = xp.nonzero(items != NO_ITEM)
-        scores[seen] = scores[rows, items[rows, places]] = -math.inf
-        best_other = row_maxima(scores)
-        scores += xp.where(best_other > -math.inf, row_minima(ranked) - _GAP - best_other, 0)
-        scores[seen] = of_seen
         scores[rows, items[rows, places]] = ranked[rows, places]
         return scores
 
-    def shortlist_sizes(self, wanted: list[int]) -> list[int]:
+    def _below_candidates(self, merits: Array, candidates: Candidates, ranked: Array) -> Array:
+        """Scores in the order of `merits`. No filter changes them, since they depend on no other such item."""
+        unseen = slice(candidates.n_picked + self.n_new)
+        lowest = row_minima(ranked[:, unseen] * (candidates.items[:, unseen] != NO_ITEM))
+        merits -= candidates.best(candidates.signal("blend"))
+        return below_zero(merits) + (lowest - _GAP)
+
+    def shortlist_sizes(self, wanted: list[int], k: int) -> list[int]:
         """The candidates are the same whatever is asked, so a short list is always the start of a long one."""
-        return [self.options.candidates] if wanted else []
+        return [self.options.candidates] if k <= self.options.candidates else []
 
-    def shortlist(self, evidence: Evidence, size: int) -> Shortlist:
-        if self._can_screen(evidence.likes):
-            items = self._best_by_screening(evidence)
-            candidates = self._described(evidence, items, self._blend_signals(evidence, items))
-        else:
-            candidates = self.candidates(evidence)
-        return Shortlist(candidates.items, self._ranked(candidates))
+    def shortlist_for(self, evidence: Evidence, size: int, include_seen: bool, allowed: np.ndarray | None) -> Shortlist:
+        """Few allowed items may well not be among the candidates, so those all join them."""
+        candidates = self.candidates(evidence, include_seen, in_any_order=True)
+        items, ranked = candidates.items, self.ranked(candidates)
+        others = self._few_allowed(allowed)
+        if others is None:
+            return Shortlist(items, ranked)
+        others = others[None].repeat(len(items), 0)
+        merits = self.blend.signals(evidence, others)["blend"] + self.blend.boosts[others]
+        scores = merits if self.ranker is None else self._below_candidates(merits, candidates, ranked)
+        return Shortlist(np.hstack([items, unless_among(others, items, self.n_items)]), np.hstack([ranked, scores]))
 
-    def candidates(self, evidence: Evidence, boosted_blend: Array | None = None) -> Candidates:
-        """The best items by the blend and the boosts, best first. It may overwrite `boosted_blend`."""
-        if self.pools:
-            items, signals = self._best_of_pool(evidence)
-        else:
-            merits = self._boosted_blend(evidence) if boosted_blend is None else boosted_blend
-            items = self._best_of_all(merits, evidence.likes)
-            signals = self._blend_signals(evidence, items)
-        return self._described(evidence, items, signals)
+    def _few_allowed(self, allowed: np.ndarray | None) -> np.ndarray | None:
+        if allowed is None or np.count_nonzero(allowed) > min(_MOST_ALLOWED, self.n_items // 4):
+            return None
+        items = np.flatnonzero(allowed[: self.n_items])
+        return None if not len(items) or (self.new_items and self.new_items.is_new[items].any()) else items
 
-    def _described(self, evidence: Evidence, items: Array, signals: Signals) -> Candidates:
-        """The `signals` are those of the blend. The other sources add theirs."""
-        for name, source in self.sources.items():
-            if name not in self.blend:
-                signals |= source.signals(evidence, items)
-        return Candidates(evidence.likes, items, signals, self.log_counts)
-
-    def _ranked(self, candidates: Candidates) -> Array:
-        if self.ranker is None:
-            return candidates.signals["blend"] + self.boosts[candidates.items]
-        scores = self.ranker.scores(feature_values(candidates, self.ranker.features))
-        return log_softmax(scores) + self.boosts[candidates.items]
-
-    def _boosted_blend(self, evidence: Evidence) -> Array:
-        return self._blended(evidence, self.blend, self.boosts)
-
-    def _blended(self, evidence: Evidence, weights: dict[str, float], total: Array) -> Array:
-        for name, weight in weights.items():
-            scores = self.sources[name].scores(evidence)
-            scores *= weight
-            scores += total
-            total = scores
-        return total
-
-    def _blend_signals(self, evidence: Evidence, items: Array) -> Signals:
+    def candidates(
+        self, evidence: Evidence, include_seen: bool, merits: Array | None = None, in_any_order: bool = False
+    ) -> Candidates:
+        """It may overwrite the blend's `merits`."""
         signals: Signals = {}
-        for name, weight in self.blend.items():
-            signals |= self.sources[name].signals(evidence, items)
-            weighted = signals[name] if weight == 1 else weight * signals[name]
-            signals["blend"] = signals["blend"] + weighted if "blend" in signals else weighted
-        return signals
+        if self.pools:
+            picked, signals = self.blend.best_of_pool(evidence)
+        elif in_any_order and self.blend.can_screen(evidence.likes):
+            picked = self.blend.best_by_screening(evidence)
+        else:
+            merits = self.blend.merits(evidence) if merits is None else merits
+            picked = self.blend.best_of_all(merits, evidence.likes, fills=evidence.past is None)
+        items, own_entries = picked, None
+        if evidence.past and (self.n_new or (include_seen and self.n_own)):
+            others, own_entries = self._other_candidates(evidence.past, include_seen)
+            items, signals = namespace(picked).concat([picked, beside(picked, others)], axis=1), {}
+        return Candidates(self.tables, evidence, items, signals, picked.shape[1], own_entries)
 
-    def _best_of_pool(self, evidence: Evidence) -> tuple[np.ndarray, Signals]:
-        """What no source of the blend ranks high is not high in the blend."""
-        pool = np.empty((len(evidence.likes), 0), np.int64)
-        count = _POOL_PER_CANDIDATE * self.options.candidates // len(self.blend)
-        for name in self.blend:
-            pool = np.concatenate([pool, self.sources[name].nominate(evidence, pool, count)], 1)
-        signals = self._blend_signals(evidence, pool)
-        is_eligible = (pool != NO_ITEM) & (self.item_counts[pool] > 0)
-        merits = np.where(is_eligible, signals["blend"] + self.boosts[pool], -np.inf)
-        places, _ = top_k(merits, self.options.candidates)
-        items = np.where(places == NO_ITEM, NO_ITEM, pick_in_rows(pool, places))
-        return items, {name: pick_in_rows(values, places) for name, values in signals.items()}
+    def _other_candidates(self, past: Past, include_seen: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The new items that borrow most and then the user's own, with the entries that those have in the past."""
+        new = np.empty((len(past.seen), 0), np.int64)
+        if self.new_items:
+            new = self.new_items.candidates(past.weighted(MIXED))
+        if not (include_seen and self.n_own and len(past.seen.columns)):
+            return new, None
+        merits = np.where(past.weightings[:, ALL] > 0, past.own[:, _OWN_MERIT], -np.inf)
+        entries = top_entries(past.seen.with_values(merits), self.n_own)
+        return np.hstack([new, np.where(entries == NO_ITEM, NO_ITEM, past.seen.columns[entries])]), entries
 
-    def _can_screen(self, likes: SparseRows) -> bool:
-        if self.pools or len(likes) > 1 or not self.blend.keys() > {"network"}:
-            return False
-        return self.n_items - len(self.unliked) - len(likes.columns) >= self.options.candidates
-
-    def _best_by_screening(self, evidence: Evidence) -> np.ndarray:
-        """The items of `_best_of_all` for one history, sooner and in no order."""
-        table, fixed_part = self._screen
-        other_weights = {name: weight for name, weight in self.blend.items() if name != "network"}
-        offsets = self._blended(evidence, other_weights, fixed_part)
-        offsets.put(evidence.likes.columns, -math.inf)
-        return table.best_rows(self.blend["network"] * evidence.query, offsets, self.options.candidates)
+    def ranked(self, candidates: Candidates) -> Array:
+        boosts = self.blend.boosts[candidates.items]
+        if self.ranker is None:
+            return candidates.signal("blend") + boosts
+        ranker = self._ranker_of_unseen if candidates.own_entries is None else self.ranker
+        scores = ranker.scores(feature_values(candidates, ranker.features))
+        if self.new_items and self.n_new:
+            scores[:, candidates.n_picked : candidates.n_picked + self.n_new] += self.new_items.offset
+        return candidates.log_shares(scores) + boosts
 
     @built_once
-    def _screen(self) -> tuple[ScreenedTable, np.ndarray]:
-        """The network's table, and the part of each item's merit that no history changes."""
-        fixed_part = self.boosts + self.blend["network"] * self.network.prior
-        fixed_part[self.unliked] = -math.inf
-        return ScreenedTable(self.network.table), fixed_part
+    def _ranker_of_unseen(self) -> Ranker:
+        """The same scores sooner, where every feature of a user's past with the item is zero."""
+        assert self.ranker
+        return self.ranker.without(OWN)
 
-    def _best_of_all(self, merits: Array, likes: SparseRows) -> Array:
-        """Where too few items are left, those that nobody likes fill the places, and then the seen ones."""
-        xp, count, seen = namespace(merits), self.options.candidates, (likes.rows, likes.columns)
-        merits[seen] = -math.inf
-        of_unliked = merits[:, self.unliked]
-        merits[:, self.unliked] = -math.inf
-        items, _ = top_k(merits, count)
-        if (items[:, -1] != NO_ITEM).all():
-            return items
-        merits[:] = -math.inf
-        merits[:, self.unliked] = of_unliked
-        unliked_items, _ = top_k(merits, count)
-        merits[:] = -math.inf
-        merits[seen] = 0
-        in_turn = xp.concat([items, unliked_items, top_k(merits, count)[0]], axis=1)
-        filled_first = sorted_order(xp.astype(in_turn == NO_ITEM, xp.int32))
-        return pick_in_rows(in_turn, filled_first[:, : items.shape[1]])
+    def trend_contributions(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        if "trend" not in self.tables.facts:
+            return super().trend_contributions(histories, items)
+        candidates = self.candidates(self.inputs(histories), include_seen=True)
+        return trend_contributions(candidates, self.ranker, self.blend.weights.get("trend", 0), items)
 
     def item_vectors(self) -> Array:
         return self.network.item_vectors()
@@ -211,18 +210,5 @@ class HybridScorer(Scorer[Hybrid]):
         return self.network.codes(histories)
 
     def shareable(self, sharing: Sharing) -> Arrays:
-        arrays = blend_arrays(USUAL_BLEND if "dense" in self.blend else self.blend)
-        for name, source in self.sources.items():
-            if name != "dense":
-                arrays |= under(
-                    name, source.part.shareable(sharing) | {"item_counts": sharing.per_item(self.item_counts)}
-                )
-        if "dense" in self.sources:
-            sharing.left_out.append("the dense regression, whose matrix inverts")
-            sharing.changed_options["dense"] = False
-        if self.ranker:
-            arrays |= under("ranker", standing_in(self.ranker.arrays(), "dense", "smooth"))
-        if self.time_quantiles is not None:
-            arrays["time_quantiles"] = coarsened(self.time_quantiles)
-            arrays["trends"] = sharing.per_item(self.weights.on_host("trends", self.n_items))
-        return arrays
+        arrays = shareable_arrays(self.weights, self.parts, self.blend.weights, self.ranker, sharing)
+        return arrays | (self.fixed_recency.shareable() if self.fixed_recency else {})

@@ -57,6 +57,7 @@ class SLIM(Options):
     sweeps: int = option(13, "Most passes of coordinate descent over an item's weights.", ge=1, le=10000)
     tolerance: float = option(0.05, "Stop once no weight moves by this share of the largest.", ge=0, le=1)
 
-    def suited_to(self, matrix: Any) -> dict[str, Any]:
+    def suited_to(self, log: Any) -> dict[str, Any]:
+        matrix = log.liked
         n_users = np.count_nonzero(np.diff(matrix.indptr))
         return {"l2": round(min(150, 0.04 * n_users), 1)}

@@ -15,13 +15,18 @@ from gcvqae.scoring.weights import Weights, sparse_arrays
 _TIE_BREAK = 1e-7
 
 
+def tie_breaks(item_counts: Array) -> Array:
+    """Too small to change any order but that of equal scores, which they leave to popularity."""
+    return item_counts * (_TIE_BREAK / at_least(item_counts.max()[None], 1))
+
+
 class SparseScorer(Scorer[SparseEASE | SLIM]):
     """B is sparse. Popularity orders the items that a history has no weight for."""
 
     def __init__(self, options: SparseEASE | SLIM, weights: Weights) -> None:
         super().__init__(options, weights)
         self.matrix = weights.sparse("weights", self.n_items, self.n_items)
-        self.tie_break = self.item_counts * (_TIE_BREAK / at_least(self.item_counts.max()[None], 1))
+        self.tie_break = tie_breaks(self.item_counts)
         self.has_shortlists = uses_shortlists(self)
 
     def score(self, likes: SparseRows) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gcvqae.data.log import Log
-from gcvqae.data.matrix import column_lengths, keep_entries, row_lengths
+from gcvqae.data.matrix import column_lengths, row_lengths, shortened
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.regression import Problem
 from gcvqae.models.linear.columns import solve_columns
@@ -30,7 +30,7 @@ class _SparseTrainer(Trainer[SparseOptions], Generic[SparseOptions]):
         raise NotImplementedError
 
     def weights_for(self, log: Log) -> csr_array:
-        return solve_columns(_shortened(log.liked, self.run.seed), self.problem, self.run)
+        return solve_columns(shortened(log.liked, LONGEST_HISTORY, self.run.seed), self.problem, self.run)
 
     def solve(self, log: Log) -> Arrays:
         return sparse_arrays("weights", self.weights_for(log))
@@ -69,12 +69,3 @@ def _problem(
     budgets = options.neighbours * (256 + 8 * column_lengths(matrix))
     neighbours = min(options.neighbours, matrix.shape[1])
     return Problem(user_weights, ridge, lasso, non_negative, neighbours, budgets, options.sweeps, options.tolerance)
-
-
-def _shortened(matrix: csr_array, seed: int) -> csr_array:
-    """Very long histories thinned at random, because counting pairs takes the square of a history's length."""
-    lengths = row_lengths(matrix)
-    if lengths.max() <= LONGEST_HISTORY:
-        return matrix
-    draws = np.random.default_rng(seed).random(matrix.nnz, np.float32)
-    return keep_entries(matrix, draws * lengths.astype(np.float32).repeat(lengths) < LONGEST_HISTORY)

@@ -22,7 +22,8 @@ class Autoencoder(Options):
     learning_rate: float = option(1e-3, "Adam's step size.", gt=0)
     batch_size: int | None = option(None, "Users in a step.", ge=1, le=65536)
 
-    def suited_to(self, matrix: Any) -> dict[str, Any]:
+    def suited_to(self, log: Any) -> dict[str, Any]:
+        matrix = log.liked
         # Every step updates every weight, so steps are dear on a large catalogue.
         return {"batch_size": 128 if matrix.shape[1] < 8000 else 256 if matrix.shape[1] < 25000 else 500}
 

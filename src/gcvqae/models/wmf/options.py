@@ -20,7 +20,8 @@ class WMF(Options):
     )
     l2: float | None = option(None, "Regularisation, scaled by each row's weight.", Search(1e-3, 0.05, log=True), gt=0)
 
-    def suited_to(self, matrix: Any) -> dict[str, Any]:
+    def suited_to(self, log: Any) -> dict[str, Any]:
+        matrix = log.liked
         n_users, n_items = np.count_nonzero(np.diff(matrix.indptr)), matrix.shape[1]
         density = matrix.nnz / n_users / n_items
         return {

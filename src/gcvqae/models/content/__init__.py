@@ -1,0 +1,1 @@
+"""Scores from the items' attributes, which new items have too."""

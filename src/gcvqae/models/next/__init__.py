@@ -1,0 +1,1 @@
+"""GC-VQAE with an encoder that sees order."""
