@@ -57,7 +57,7 @@ def parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:
     """Each part as a model of its own, by its label."""
     models = {}
     for source, part in hybrid.options.parts().items():
-        options = part.resolved(hybrid.log.liked)
+        options = part.resolved(hybrid.log)
         weights = part_of(hybrid.saved.weights, source)
         saved = replace(hybrid.saved, name=options.name, options=options.model_dump(), weights=weights)
         label = f"{options.name} (sharp)" if source == "sharp" else options.name

@@ -30,6 +30,7 @@ REQUIREMENTS = {
     "implicit": ["implicit==0.7.3", "fastapi", "uvicorn[standard]"],
     "irspack": ["irspack==0.5.2"],
     "recbole": ["recbole==1.2.1", "numpy<2", "pandas<3", "setuptools<80"],
+    "rectools": ["rectools[torch]==0.19.*"],
 }
 
 

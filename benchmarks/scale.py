@@ -1,6 +1,6 @@
 """How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-FOLDER keeps the logs and models, which take 6 GB. The jobs are growth, default, requests and first.
+FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, catalogues, requests and first.
 """
 
 import sys
@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from accuracy import parts_of
 from harness import agreement, header, measured, row, timed
 from synthetic import synthetic_log
 
 import gcvqae
+from gcvqae.io.results import write_tables
 
 FOLDER = Path(sys.argv[1]).resolve()
 _FIRST_ANSWER = """
@@ -55,6 +57,34 @@ def default() -> None:
     row(f"{seconds:.0f} s", f"{peak:.1f} GB", len(report.epochs), *scores)
 
 
+def with_times() -> None:
+    header("timed rows", "default training", "peak memory", "validation NDCG@100", "of recent")
+    for rows in (10**6, 10**7):
+        path, seconds, peak = train(synthetic_log(FOLDER, rows, timed=True), "hybrid")
+        validation = gcvqae.load(path).report.validation
+        row(
+            f"{rows:,}",
+            f"{seconds:.0f} s",
+            f"{peak:.1f} GB",
+            *(validation[name]["ndcg@100"] for name in ("hybrid", "recent")),
+        )
+
+
+def catalogues() -> None:
+    """Synthetic titles and categories, added to a model of 10,000 items. All the others are new."""
+    header("items", "update with the catalogue", "peak memory")
+    log = synthetic_log(FOLDER, 10**6)
+    path, random = train(log, "hybrid", "--epochs", 1)[0], np.random.default_rng(0)
+    for n_items in (10**4, 10**5, 10**6):
+        words = (random.random((n_items, 6)) ** 3 * 50_000).astype(int).tolist()
+        titles = [" ".join(f"w{word}" for word in title) for title in words]
+        items = pa.table({"item_id": np.arange(n_items), "title": titles, "category_id": np.arange(n_items) % 500})
+        write_tables([items], FOLDER / "items.parquet")
+        command = "update", path, "--items", FOLDER / "items.parquet", "-o", FOLDER / "catalogued.gcvqae"
+        _, seconds, peak = measured(sys.executable, "-m", "gcvqae", *command)
+        row(f"{n_items:,}", f"{seconds:.1f} s", f"{peak:.1f} GB")
+
+
 def _wide_hybrid() -> Path:
     """A million items, and ten million rows."""
     log = synthetic_log(FOLDER, 10**7, n_items=10**6)
@@ -92,6 +122,13 @@ def requests() -> None:
         )
 
 
-JOBS = {"growth": growth, "default": default, "requests": requests, "first": first_answer}
+JOBS = {
+    "growth": growth,
+    "default": default,
+    "timed": with_times,
+    "catalogues": catalogues,
+    "requests": requests,
+    "first": first_answer,
+}
 for job in sys.argv[2:] or JOBS:
     JOBS[job]()

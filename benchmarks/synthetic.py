@@ -8,17 +8,18 @@ import pyarrow as pa
 from gcvqae.io.results import write_tables
 
 ITEMS_PER_TASTE = 1000
+_GOLDEN = 0.618034
 _BLOCK_ROWS = 5_000_000
 
 
-def synthetic_log(folder: Path, rows: int, n_items: int | None = None) -> Path:
+def synthetic_log(folder: Path, rows: int, n_items: int | None = None, timed: bool = False) -> Path:
     """A user for every 20 rows and, by default, an item for every 100. A file already in `folder` is reused.
 
     Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
     """
     n_users = rows // 20
     n_items = n_items or rows // 100
-    path = folder / f"synthetic-{rows}-{n_items}.parquet"
+    path = folder / f"synthetic-{rows}-{n_items}{'-timed' * timed}.parquet"
     if path.exists():
         return path
     random = np.random.default_rng(0)
@@ -33,7 +34,11 @@ def synthetic_log(folder: Path, rows: int, n_items: int | None = None) -> Path:
         source = random.random(size)
         taste = tastes[users, (source > 0.6).astype(int)]
         items += (source < 0.8) * (taste - items % n_tastes)  # an item's taste is its remainder
-        return pa.table({"user_id": user_ids[users], "item_id": item_ids[items]})
+        columns = {"user_id": user_ids[users], "item_id": item_ids[items]}
+        if timed:  # each item has a season, within two years
+            days = 730 * ((items * _GOLDEN % 1 + random.normal(0, 0.2, size)) % 1)
+            columns["timestamp"] = 1_600_000_000 + (86_400 * days).astype(np.int64)
+        return pa.table(columns)
 
     write_tables((block(min(_BLOCK_ROWS, rows - start)) for start in range(0, rows, _BLOCK_ROWS)), path)
     return path
