@@ -299,3 +299,37 @@ def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(shop, monkeypatch):
     monkeypatch.setattr(recipes, "fit_ranker", interrupt)
     model = gcvqae.Recommender(fit(Hybrid(**SMALL), shop.grouped(), Run(), epochs=1))
     assert model.report.interrupted and model.scorer.model.ranker is None and len(model.recommend("shopper-1")) == 10
+
+
+def test_a_log_that_has_been_read_can_be_told_its_order_and_goal():
+    log = gcvqae.read(funnel(20)[0])
+    told = gcvqae.train(log, "recent", ordered=True, goal="cart", items={"item_id": ["i1"], "colour": ["red"]}).log
+    assert (told.order, told.goal, list(told.catalogue.attributes)) == ("rows", "cart", ["colour"])
+    with pytest.raises(gcvqae.GcvqaeError, match="order=times needs"):
+        gcvqae.train(log, Hybrid(order="times"))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_odd_logs_give_full_lists(seed):
+    """Few moments or many, few items or no two alike, with some times missing and some items disliked."""
+    random = np.random.default_rng(seed)
+    n_rows, n_users, n_items, n_moments = (
+        int(random.choice(sizes)) for sizes in ([3, 60, 900], [1, 30, 400], [2, 40, 10**6], [2, 5, 10**4])
+    )
+    pairs = list(
+        zip(random.integers(n_users, size=n_rows).tolist(), random.integers(n_items, size=n_rows).tolist(), strict=True)
+    )
+    times = np.where(random.random(n_rows) < 0.1, np.nan, 1.6e9 + DAY * random.integers(n_moments, size=n_rows))
+    kinds = ["purchase", *random.choice(["view", "view", "purchase", "dislike"], n_rows - 1)]
+    columns = {"event": kinds, "title": [f"shade {item % 3}" for _, item in pairs]} | (
+        {"timestamp": times} if seed % 3 else {}
+    )
+    model = gcvqae.train(
+        table([*pairs, (0, -1)], **{name: [*column, column[0]] for name, column in columns.items()}),
+        Hybrid(width=8, units=4),
+        ordered=seed % 2 == 0,
+        epochs=1,
+    )
+    for each in (model, gcvqae.update(model, table([(0, -2), (-1, -1)]))):
+        listed = each.recommend(all_users=True, k=3, include_seen=True)
+        assert len(listed) == len(each.users) * min(3, len(each.items)) and np.isfinite(listed["score"]).all()

@@ -11,6 +11,7 @@ from gcvqae.data.log import Log
 from gcvqae.data.merging import joined, revised
 from gcvqae.data.reading.events import read
 from gcvqae.errors import EmptyLogError, GcvqaeError
+from gcvqae.evaluation.future import LEAST_USERS
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import Evaluation
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE
@@ -158,7 +159,8 @@ def fit(options: Options, whole: Log, run: Run, epochs: int | None = None) -> Sa
     if report.too_small_to_validate:
         report.notes.append(
             f"The log is too small to validate: that takes {MIN_USERS_TO_VALIDATE} users who like two or more "
-            "items that others like too. The model has learnt from every row, and its quality is unmeasured."
+            f"items that others like too or, where order counts, {LEAST_USERS} with something to predict at its end. "
+            "The model has learnt from every row, and its quality is unmeasured."
         )
     report.epochs, report.best_epoch, report.interrupted = fitted.trace.epochs, fitted.trace.best_epoch, run.interrupted
     report.notes += fitted.trace.notes

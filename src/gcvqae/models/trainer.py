@@ -92,6 +92,8 @@ class Trainer(Generic[OptionsType]):
 
     def require_room(self, log: Log) -> None:
         """Refuse a training that cannot run, before it starts."""
+        if getattr(self.options, "order", None) == "times" and log.order != "times":
+            raise GcvqaeError("order=times needs a log in which most events have a time, and not all the same one.")
         if self.run.processes.size > 1 and not self.shares_work:
             raise GcvqaeError(
                 f"{self.label} trains in one process. Ranks can share hybrid, gcvqae, gcvqae-next, sparse-ease or slim."

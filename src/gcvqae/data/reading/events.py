@@ -14,7 +14,7 @@ from gcvqae.data.merging import with_catalogue
 from gcvqae.data.reading.catalogues import catalogue_for_log
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.recalling import expecting_ids, recalled
-from gcvqae.data.reading.rows import Rows, Threshold
+from gcvqae.data.reading.rows import Rows, Threshold, checked_goal
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
 from gcvqae.data.reading.table import RawTable
 from gcvqae.errors import GcvqaeError
@@ -40,11 +40,8 @@ def read_like(earlier: Reading, source: Any, **options: Any) -> Log:
 @unreadable_values_explained()
 def _read(source: Any, options: ReadOptions, earlier: Reading, default_min_rating: Threshold) -> Log:
     if isinstance(source, Log):
-        given = options.model_dump(exclude_defaults=True)
-        if given:
-            raise GcvqaeError(f"This log has been read already. Give {flag(next(iter(given)))} when first reading it.")
-        return source
-    if hasattr(source, "tocoo"):
+        log = _with_meaning(source, options)
+    elif hasattr(source, "tocoo"):
         has_ratings = earlier.columns.get("rating") == _MATRIX_COLUMNS[-1]
         log = _read_matrix(source, options, default_min_rating if has_ratings else None)
     else:
@@ -52,9 +49,19 @@ def _read(source: Any, options: ReadOptions, earlier: Reading, default_min_ratin
         log = read_table(table, recalled(options, earlier, table), default_min_rating, len(options.where))
     if options.items is None:
         return log
-    catalogue, files = catalogue_for_log(log.items, log.account.columns["item"], options)
+    catalogue, files = catalogue_for_log(log.items, log.account.columns.get("item", ""), options)
     log = with_catalogue(log, catalogue, adds_items=not options.min_item_users)
     return replace(log, account=replace(log.account, files=log.account.files + files))
+
+
+def _with_meaning(log: Log, options: ReadOptions) -> Log:
+    """A log that has been read can still be told its order, its goal and its catalogue."""
+    given = options.model_dump(exclude_defaults=True, exclude={"ordered", "goal", "items", "items_encoding"})
+    if given:
+        raise GcvqaeError(f"This log has been read already. Give {flag(next(iter(given)))} when first reading it.")
+    meaning = {"ordered": options.ordered, "goal": checked_goal(options.goal, log.kind_names)}
+    meaning = {name: value for name, value in meaning.items() if value is not None}
+    return replace(log, reading=log.reading.model_copy(update=meaning)) if meaning else log
 
 
 def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshold) -> Log:

@@ -28,6 +28,18 @@ Threshold = float | Literal["middle"] | None
 _MOST_KINDS = 1000  # a column with more values holds something else
 
 
+def checked_goal(named: str | None, kind_names: tuple[str, ...]) -> str | None:
+    """As the log spells it."""
+    if named is None:
+        return None
+    goal = named.strip().lower()
+    if not kind_names:
+        raise GcvqaeError("--goal needs a column of kinds of event. Name it with --event-column.")
+    if goal not in kind_names:
+        raise GcvqaeError(f"--goal: no event is of the kind {goal!r}. The kinds are: {', '.join(kind_names)}.")
+    return goal
+
+
 class Rows:
     """A table's columns by role, the rows still kept, and why each of the others was dropped."""
 
@@ -216,18 +228,8 @@ class Rows:
             min_rating=self.min_rating,
             date_order=self.options.date_order,
             ordered=bool(self.options.ordered),
-            goal=self._goal(),
+            goal=checked_goal(self.options.goal, self.kind_names),
         )
-
-    def _goal(self) -> str | None:
-        if self.options.goal is None:
-            return None
-        goal = self.options.goal.strip().lower()
-        if not self.kind_names:
-            raise GcvqaeError("--goal needs a column of kinds of event. Name it with --event-column.")
-        if goal not in self.kind_names:
-            raise GcvqaeError(f"--goal: no event is of the kind {goal!r}. The kinds are: {', '.join(self.kind_names)}.")
-        return goal
 
     def _account(self, log: Log) -> Account:
         if log.likes is None:

@@ -44,18 +44,35 @@ class Examples(NamedTuple):
         return self._replace(features=names, values=self.values[:, [self.features.index(name) for name in names]])
 
 
+class _Block(NamedTuple):
+    """Some lists, as `Examples` has them."""
+
+    items: np.ndarray
+    values: np.ndarray
+    offsets: np.ndarray
+    hits: np.ndarray
+    rows: np.ndarray  # of the targets
+
+    def at_places(self, places: np.ndarray, least: int = 0) -> "_Block":
+        """Unusable places make up the `least` number."""
+        spare = (0, max(least - places.shape[1], 0))
+
+        def taken(array: np.ndarray, filler: float) -> np.ndarray:
+            return np.pad(np.take_along_axis(array, places, 1), [(0, 0), spare], constant_values=filler)
+
+        values = np.pad(np.take_along_axis(self.values, places[:, None], 2), [(0, 0), (0, 0), spare])
+        return _Block(taken(self.items, NO_ITEM), values, taken(self.offsets, -np.inf), taken(self.hits, 0), self.rows)
+
+
 def examples_of(
-    scorer: WithFallback,
-    targets: Targets,
-    device: torch.device,
-    thinning_seed: int | None = None,
+    scorer: WithFallback, targets: Targets, device: torch.device, thinning_seed: int | None = None
 ) -> Examples:
     """In the blend's order, with the unusable places last. With a seed, only the lists that have hits, thinned."""
     model, queries = scorer.model, targets.queries
     assert isinstance(model, HybridScorer)
     features = model.features
 
-    def describe(rows: np.ndarray) -> list[np.ndarray]:
+    def describe(rows: np.ndarray) -> _Block:
         histories = queries.histories.take(rows)
         known = scorer.known_part(histories)
         candidates = model.candidates(model.inputs(known), queries.include_seen)
@@ -64,30 +81,15 @@ def examples_of(
         if not queries.include_seen:
             is_usable &= ~are_in_rows(items, histories.seen)
         items = np.where(is_usable, items, NO_ITEM)
-        hits = find_hits(items, targets.wanted[rows])
+        hits, offsets = find_hits(items, targets.wanted[rows]), np.where(is_usable, np.float32(0), -np.inf)
         if thinning_seed is None:
-            kept, offsets = np.argsort(~is_usable, kind="stable"), np.zeros(items.shape, np.float32)
-        else:
-            random = np.random.default_rng([thinning_seed, rows[0]])
-            kept, offsets = _thinned(hits, is_usable, candidates.n_picked + model.n_new, random)
-            is_taught = hits.any(1) & (known.liked.lengths > 0)
-            rows, kept, items, values, offsets, hits, is_usable = (
-                array[is_taught] for array in (rows, kept, items, values, offsets, hits, is_usable)
-            )
-        offsets = np.where(is_usable, offsets, -np.inf)
-        by_place = [np.take_along_axis(array, kept, 1) for array in (items, offsets, hits.astype(np.float32))]
-        items, offsets, hits = (
-            _padded(array, filler) for array, filler in zip(by_place, (NO_ITEM, -np.inf, 0), strict=True)
-        )
-        return [items, _padded(np.take_along_axis(values, kept[:, None], 2), 0), offsets, hits, rows]
-
-    def _padded(array: np.ndarray, filler: float) -> np.ndarray:
-        n_missing = 0 if thinning_seed is None else THINNED_PLACES - array.shape[-1]
-        return (
-            np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_missing)], constant_values=filler)
-            if n_missing
-            else array
-        )
+            block = _Block(items, values, offsets, hits.astype(np.float32), rows)
+            return block.at_places(np.argsort(~is_usable, kind="stable"))
+        random = np.random.default_rng([thinning_seed, rows[0]])
+        kept, stands_for = _thinned(hits, is_usable, candidates.n_picked + model.n_new, random)
+        block = _Block(items, values, offsets + stands_for, hits.astype(np.float32), rows)
+        is_taught = hits.any(1) & (known.liked.lengths > 0)
+        return _Block(*(array[is_taught] for array in block)).at_places(kept[is_taught], THINNED_PLACES)
 
     cells_per_row = model.options.candidates if model.pools else model.n_items
     blocks = model.map_blocks(describe, row_blocks(len(targets), cells_per_row, model.device))

@@ -53,6 +53,8 @@ def _sampled_values(examples: Examples) -> Tensor:
 
 def varying_features(examples: Examples) -> list[str]:
     """A ranker cannot learn about any other, so its weights for one would be noise."""
+    if not len(examples.hits):
+        return [BASE_FEATURE]
     is_usable = examples.offsets.isfinite()
     varying = []
     for place, name in enumerate(examples.features):
@@ -95,7 +97,7 @@ def fit_ranker(examples: Examples, lists: Tensor, schedule: Schedule, random: to
 
 
 def mean_loss(ranker: Ranker, examples: Examples, rows: Tensor, head_weight: float) -> Tensor:
-    """Most hits lie far down a list, where nobody looks. So the places that now lead it get a softmax of their own."""
+    """Of many hits, most lie far down a list, where nobody looks. So its leading places get a softmax of their own."""
     offsets, hits = examples.offsets[rows], examples.hits[rows]
     scores = ranker.scores(examples.values.index_select(0, rows))
     logits, is_unusable = scores + offsets, offsets.isinf()
@@ -106,7 +108,8 @@ def mean_loss(ranker: Ranker, examples: Examples, rows: Tensor, head_weight: flo
     total = losses(logits, hits, is_unusable)
     if head_weight:
         head = scores.detach().masked_fill(is_unusable, -torch.inf).topk(_HEAD_PLACES).indices
-        total = total + head_weight * losses(*(each.gather(1, head) for each in (logits, hits, is_unusable)))
+        of_head = losses(*(each.gather(1, head) for each in (logits, hits, is_unusable)))
+        total = total + head_weight * (1 - 1 / hits.sum(1)) * of_head
     return (total * examples.weights[rows]).mean()
 
 

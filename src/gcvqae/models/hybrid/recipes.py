@@ -88,8 +88,8 @@ def rankers_for_future(examples: Examples, n_taught: int, random: torch.Generato
     choices = [examples.of_features(features) for features in feature_choices(examples.features)]
     sources = spawn(random, len(choices))
     blind = torch_map(fitted, [(choice, taught, source) for choice, source in zip(choices, sources, strict=True)])
-    judging = zip(blind, choices, strict=True)
-    losses = [float(mean_loss(ranker, choice, judged, SCHEDULE.head_weight)) for ranker, choice in judging]
+    judging = zip(blind, choices, strict=True)  # on whole lists, since two rankers have different heads
+    losses = [float(mean_loss(ranker, choice, judged, head_weight=0)) for ranker, choice in judging]
     best = int(np.argmin(losses))
     members = torch_map(fitted, [(choices[best], lists, source) for source in spawn(random, _MEMBERS)])
     return blind[best], mean_of(members)

@@ -36,19 +36,31 @@ class NextTrainer(LatentTrainer[GCVQAENext]):
         fitted = self._trained(network, log, log.histories, epochs or given(self.options.passes))
         if self.options.order != "times" or self.run.interrupted:
             return fitted
-        # It ends on the latest events, as it will after every update, since those say most about what comes next.
-        is_earlier = ages(log.histories, "times") >= WINDOW_SHARE
-        earlier = fitted.arrays | {"history_lengths": log.histories.select(is_earlier).lengths}
-        return Fit(self.refit(log, Fit(earlier, fitted.trace)), fitted.trace)
+        return Fit(self._continued(log, fitted, self._lengths_before_the_latest(log)), fitted.trace)
 
     def refit(self, log: Log, earlier: Fit, epochs: int | None = None) -> Arrays:
-        """It learns only from the new events, beside the few before each, so that its cost follows theirs."""
+        """It learns from the new events and not from all, so that its cost follows theirs."""
+        learnt_lengths = np.zeros(len(log.users), np.int64)
+        learnt_lengths[: len(earlier.arrays["history_lengths"])] = earlier.arrays["history_lengths"]
+        if self.options.order != "times":
+            return self._continued(log, earlier, learnt_lengths)
+        # One day's events alone would pull it their way, so the days before come too, and count for less.
+        lengths = np.minimum(learnt_lengths, self._lengths_before_the_latest(log))
+        new_share = (len(log) - learnt_lengths.sum()) / max(len(log) - lengths.sum(), 1)
+        return self._continued(log, earlier, lengths, float(new_share))
+
+    def _lengths_before_the_latest(self, log: Log) -> np.ndarray:
+        """Every training on a log with times ends on its latest events, since those say most about what is next."""
+        return log.histories.select(ages(log.histories, "times") >= WINDOW_SHARE).lengths
+
+    def _continued(self, log: Log, earlier: Fit, lengths: np.ndarray, new_share: float = 1) -> Arrays:
+        """On the events beyond each user's first `lengths`, of which it may have met all but `new_share`."""
         network = self.carried_over(log, earlier.arrays)
-        lengths = torch.from_numpy(earlier.arrays["items.lengths"][: network.n_items]).to(self.run.device)
-        network.items.weight.data[: len(lengths)] *= lengths[:, None].clamp(min=1)
-        latest = _latest_events(log.histories, earlier.arrays["history_lengths"], given(self.options.order))
-        passes = math.ceil(earlier.trace.best_epoch / 2)
-        return self._trained(network, log, latest, passes, _LATER_RATE_SHARE).arrays
+        norms = torch.from_numpy(earlier.arrays["items.lengths"][: network.n_items]).to(self.run.device)
+        network.items.weight.data[: len(norms)] *= norms[:, None].clamp(min=1)
+        latest = _latest_events(log.histories, lengths, given(self.options.order))
+        passes = max(1, math.ceil(round(new_share, 1) * earlier.trace.best_epoch / 2))
+        return self._trained(network, log, latest, passes, _LATER_RATE_SHARE * (1 + new_share) / 2).arrays
 
     def _trained(self, network: NextNetwork, log: Log, histories: Histories, epochs: int, rate_share: float = 1) -> Fit:
         baskets, trace = Baskets.of(histories, given(self.options.order)), Trace()
@@ -61,8 +73,7 @@ class NextTrainer(LatentTrainer[GCVQAENext]):
 
 def _latest_events(histories: Histories, earlier_lengths: np.ndarray, order: Order) -> Histories:
     """Those of each user who has more than before: the new ones and a few more, in whole baskets."""
-    n_new = histories.lengths
-    n_new[: len(earlier_lengths)] -= earlier_lengths
+    n_new = histories.lengths - earlier_lengths
     ago, rows = baskets_ago(histories, order), histories.event_rows
     oldest_kept = np.maximum(histories.starts[1:] - n_new - _CONTEXT_EVENTS, histories.starts[:-1])
     return histories.select((n_new > 0)[rows] & (ago <= ago[oldest_kept[rows]]))
