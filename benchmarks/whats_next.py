@@ -99,11 +99,10 @@ def accuracy(split: NextSplit) -> None:
 
 
 def new_items(split: NextSplit) -> None:
-    header(
-        "hybrid", "NDCG@10", "targets that were new", "their recall@10", "new items' share of lists", "whole command"
-    )
+    header("hybrid", "NDCG@10", "targets that were new", "their recall@10", "new items' share of lists", "training")
     for words in ((), ("--set", "attributes=false")):
-        model, seconds, _ = split.trained("hybrid", *words)
+        model = split.model("hybrid", *words)
+        seconds = model.report.seconds
         targets, is_new = split.targets(model, repeats=False), model.scorer.item_counts == 0
         lists = top_lists(model.scorer, targets.queries, 10).items
         of_new = keep_entries(targets.wanted, np.append(is_new, True).take(targets.wanted.indices, mode="clip"))
@@ -139,7 +138,10 @@ def groups(split: NextSplit) -> None:
 
 def queries(split: NextSplit) -> None:
     """Stored users' top tens, one at a time. The models take turns, so that the machine's drift touches all alike."""
-    default, plain = split.model("hybrid"), split.model("hybrid", "--set", "order=none", "--set", "attributes=false")
+    default, plain = (
+        split.model("hybrid"),
+        split.model("hybrid", "--set", "order=none", "--set", "attributes=false", "--epochs", "2"),
+    )
     asked: dict[str, tuple[gcvqae.Recommender, dict[str, Any]]] = {
         "blind to order and attributes": (plain, {}),
         "default": (default, {}),
@@ -187,7 +189,7 @@ def updates(split: NextSplit) -> None:
 def sasrec(split: NextSplit) -> None:
     """RecTools takes over an hour. Both run on one thread, and their times are those of fitting alone."""
     header("model", "NDCG@10", "fit")
-    for epochs in (1, 2, 4):
+    for epochs in (1, 2):
         model = gcvqae.train(split.train, gcvqae.models.GCVQAENext(attributes=False), epochs=epochs, threads=1)
         row(f"gcvqae-next, {epochs} epochs", split.ndcg(model), f"{model.report.seconds:.0f} s")
     peers = Split(split.folder.name, split.folder, split.models)
@@ -201,8 +203,8 @@ def sasrec(split: NextSplit) -> None:
 
 
 def films(split: NextSplit) -> None:
-    """The folder has MovieLens' ratings.csv. Each of the 500 most liked films is a history of one."""
-    model = gcvqae.train(split.folder / "ratings.csv")
+    """Its train.csv is MovieLens' whole ratings.csv. Each of the 500 most liked films is a history of one."""
+    model = gcvqae.train(split.train)
     counts = model.scorer.item_counts
     most_liked = [model.items[index] for index in np.argsort(-counts, kind="stable")[:500]]
     listed = model.recommend(history={film: [film] for film in most_liked})["item_id"]
@@ -219,7 +221,7 @@ TIMED = "retail-future,journey-future,beauty-future"
 JOBS = {
     "accuracy": (accuracy, f"beauty-next,ml-1m-next,{TIMED},retail-cart,yoochoose-session,tmall-kinds,beauty-cold"),
     "new-items": (new_items, "retail-future,beauty-future"),
-    "groups": (groups, "beauty-next,retail-future,beauty-future,yoochoose-session,tmall-kinds"),
+    "groups": (groups, "retail-future,beauty-future,yoochoose-session,tmall-kinds,ml-latest-small"),
     "queries": (queries, "ml-1m-next,retail-future,journey-future"),
     "updates": (updates, "retail-future,beauty-future"),
     "films": (films, "ml-latest-small"),

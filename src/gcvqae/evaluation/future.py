@@ -22,7 +22,9 @@ NEXT = "each user's next item"
 HIDDEN_GOAL = "a hidden event of the goal, given the user's other events"
 HIDDEN_ITEM = "an item of the goal, with all its events hidden"
 
-WINDOW_SHARE, N_WINDOWS = 0.05, 5  # with fewer, a ranker mistakes one season's quirks for rules
+WINDOW_SHARE = 0.05
+# With fewer, a ranker takes one season's quirks for rules. Where events come in baskets, each window has fewer visits.
+_N_WINDOWS, _N_WINDOWS_OF_BASKETS = 5, 8
 _MOST_LISTS = {LATER: 3000, IN_HAND: 1700, ANONYMOUS: 1000, NEXT: 16_000}
 _MOST_LISTS_PER_USER = 20
 _MOST_HELD_EVENTS, _EVENTS_PER_HELD_EVENT = 4, 8
@@ -121,7 +123,8 @@ def _windows_in_time(log: Log, baskets: bool, random: np.random.Generator) -> tu
     """Each holds a share of the events, so that it is neither empty in a quiet season nor most of a young log."""
     assert log.times is not None
     times = np.nan_to_num(log.times, nan=-np.inf)
-    shares = 1 - WINDOW_SHARE * np.arange(1, N_WINDOWS + 1)
+    n_windows = _N_WINDOWS_OF_BASKETS if baskets else _N_WINDOWS
+    shares = 1 - WINDOW_SHARE * np.arange(1, n_windows + 1)
     cuts = np.unique(np.nanquantile(log.times, shares, method="lower"))
     is_goal = log.are_goals()
     windows = []
@@ -132,7 +135,7 @@ def _windows_in_time(log: Log, baskets: bool, random: np.random.Generator) -> tu
         tasks |= _given_what_preceded(log, "times", baskets, targets, cut, random)
         windows.append(Window(train, {name: task for name, task in tasks.items() if len(task)}))
     first_cut = np.nanquantile(log.times, shares[-1] - WINDOW_SHARE, method="lower")
-    return windows, max(last_moment(log.times) - first_cut, 1) / (N_WINDOWS + 1)
+    return windows, max(last_moment(log.times) - first_cut, 1) / (n_windows + 1)
 
 
 def _later(log: Log, train: Log, targets: np.ndarray, random: np.random.Generator) -> Targets:

@@ -34,7 +34,7 @@ _LEAST_HITS = 10  # on a kind of candidate, for the ranker to be trusted with it
 SCHEDULE = Schedule(
     units=24, most_steps=lambda n_lists: min(200 + n_lists // 12, 1000), rate=0.02, prior=4, head_weight=3
 )
-_MEMBERS = 2
+_MEMBERS = 4
 _STRANGERS_LIST = 20
 _NEEDED_FOR_NEW_ITEMS = "item_new", "borrowed"
 

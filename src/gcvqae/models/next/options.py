@@ -6,6 +6,8 @@ from gcvqae.models.gcvqae.options import LatentOptions
 from gcvqae.models.options import order_option
 from gcvqae.support.settings import Search, option
 
+_MOST_EVENTS_MET = 6_000_000  # over all passes, if there are several
+
 
 class OrderOptions(LatentOptions):
     """The options of the network that sees order, which `hybrid` has too."""
@@ -23,6 +25,9 @@ class OrderOptions(LatentOptions):
         # An item with few events is soon learnt by heart.
         scarce = float(np.interp(np.log(n_events / n_items), np.log([15, 300]), [1, 0]))
         baskets = log.comes_in_baskets(order)
+        # Small steps learn best, but each has a fixed cost, and must hold enough baskets.
+        events_per_step = n_events / 48 if baskets else max(n_events / 256, min(n_events / 48, 512))
+        passes = 250 / n_events**0.32 * (1 if baskets else 1.7 - 0.7 * scarce)
         return {
             "order": order,
             "baskets": baskets,
@@ -31,10 +36,10 @@ class OrderOptions(LatentOptions):
             "popularity": 0.4,
             "negatives": 512,
             "learning_rate": 0.08,
-            "batch_size": int(2 ** np.clip(round(np.log2(n_events / 48)), 7, 13 if baskets else 11)),
+            "batch_size": int(2 ** np.clip(round(np.log2(events_per_step)), 7, 13 if baskets else 11)),
             "spectral_rounds": 3,
-            "dropout": round(0.1 + 0.2 * scarce, 2),
-            "passes": int(np.clip(round(250 / n_events**0.32), 2, 8)),
+            "dropout": round(0.1 + 0.3 * scarce, 2),
+            "passes": int(np.clip(round(min(passes, _MOST_EVENTS_MET / n_events)), 1, 8)),
         }
 
 

@@ -20,7 +20,7 @@ from gcvqae.support.settings import given
 from gcvqae.training.loop import Schedule, train_epochs
 from gcvqae.training.trace import Fit, Trace
 
-_CONTEXT_EVENTS = 24
+_CONTEXT_EVENTS, _CONTEXT_IN_ALL = (3, 24), 500_000  # before each user's new events; fewer where users are many
 _LATER_RATE_SHARE = 0.5
 
 
@@ -75,5 +75,6 @@ def _latest_events(histories: Histories, earlier_lengths: np.ndarray, order: Ord
     """Those of each user who has more than before: the new ones and a few more, in whole baskets."""
     n_new = histories.lengths - earlier_lengths
     ago, rows = baskets_ago(histories, order), histories.event_rows
-    oldest_kept = np.maximum(histories.starts[1:] - n_new - _CONTEXT_EVENTS, histories.starts[:-1])
+    context = np.clip(_CONTEXT_IN_ALL // max(int(np.count_nonzero(n_new)), 1), *_CONTEXT_EVENTS)
+    oldest_kept = np.maximum(histories.starts[1:] - n_new - context, histories.starts[:-1])
     return histories.select((n_new > 0)[rows] & (ago <= ago[oldest_kept[rows]]))
