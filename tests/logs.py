@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import gcvqae
+from gcvqae.data.sample import sample_shop
 
 CLUSTERS, ITEMS_PER_CLUSTER = 4, 15
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
@@ -84,3 +85,10 @@ def use_plain_expressions(monkeypatch):
             module = importlib.import_module(found.name)
             if "compiled_for" in vars(module):
                 monkeypatch.setattr(module, "compiled_for", lambda array: isinstance(array, np.ndarray))
+
+
+def hurry(patch):
+    """For tests of other things than accuracy: fewer windows and rankers, and a smaller sample shop."""
+    patch.setattr("gcvqae.evaluation.future._N_WINDOWS", 2)
+    patch.setattr("gcvqae.models.hybrid.recipes._MEMBERS", 1)
+    patch.setattr(gcvqae, "sample_shop", lambda shoppers=300: sample_shop(shoppers), raising=False)

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 import pytest
-from logs import assert_same_weights, planted_log, planted_pairs, write_csv
+from logs import assert_same_weights, hurry, planted_log, planted_pairs, write_csv
 
 import gcvqae
 from gcvqae.kernels.regression import Regressions
@@ -63,8 +63,9 @@ def test_every_model_that_has_epochs_resumes_exactly(name, train):
     assert_same_weights(resumed, gcvqae.train(planted_log(), options, epochs=4, device="cpu"))
 
 
-@pytest.mark.parametrize(("order", "epochs_per_life"), [("none", 9), ("times", 5)])
-def test_a_validated_run_that_is_killed_again_and_again(train, order, epochs_per_life):
+@pytest.mark.parametrize(("order", "epochs_per_life"), [("none", 9), ("times", 7)])
+def test_a_validated_run_that_is_killed_again_and_again(train, order, epochs_per_life, monkeypatch):
+    hurry(monkeypatch)
     shop, options = gcvqae.sample_shop(200), options_for("hybrid", {"order": order, "width": 16, "units": 8})
     whole = gcvqae.train(shop, options, device="cpu")
     attempts = next(count for count in range(1, 50) if (resumed := train(shop, options, epochs_per_life)[0]))

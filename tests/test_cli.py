@@ -14,7 +14,7 @@ from contextlib import suppress
 import fastexcel
 import pandas as pd
 import pytest
-from logs import planted_pairs, table, write_csv
+from logs import hurry, planted_pairs, table, write_csv
 
 import gcvqae
 from gcvqae.cli import main
@@ -55,7 +55,8 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
 
 
-def test_demo(run):
+def test_demo(run, monkeypatch):
+    hurry(monkeypatch)
     shown = run("demo")
     assert all(part in shown for part in ("synthetic", "popular", "shopper-1 bought", "gcvqae train"))
     assert all(part in shown for part in ("recent", "repeat", "seen items included", " ago"))

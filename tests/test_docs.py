@@ -13,13 +13,11 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
-from logs import LOOPBACK
+from logs import LOOPBACK, hurry
 
-import gcvqae
 from gcvqae.cli import main
 from gcvqae.models import registry
 
@@ -51,17 +49,10 @@ def server(line, port):
             process.kill()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def smaller_shop():
-    """The pages train on it a dozen times."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gcvqae, "sample_shop", partial(gcvqae.sample_shop, 300), raising=False)
-        yield
-
-
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        hurry(patch)
         patch.chdir(folder := tmp_path_factory.mktemp("docs"))
         command("gcvqae demo -o events.csv")
         command("gcvqae train events.csv -o shop.gcvqae")
@@ -72,6 +63,7 @@ def files(tmp_path_factory):
 def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
     if "gcvqae demo -o" not in (text := page.read_text()):
         shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    hurry(monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gcvqae.models.options._by_name", registry())  # a copy, since a page adds a model
     with socket.create_server(("127.0.0.1", 0)) as free:

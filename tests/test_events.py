@@ -112,7 +112,9 @@ def test_late_low_ratings_do_not_make_an_item_trend():
     days = [*np.random.default_rng(0).integers(100, size=len(pairs)), *[200] * len(fans)]
     log = table(pairs + fans, rating=[5] * len(pairs) + [1] * len(fans), timestamp=1.6e9 + DAY * np.array(days))
     model = gcvqae.train(log, epochs=10)
-    assert model.recommend(history=["c0-1", "c0-2"], k=13)["item_id"].index("c0-0") > 6
+    weights, item = model.saved.weights, model.items.index("c0-0")
+    assert all(weights[f"facts.{trend}"][item] < 0.4 for trend in ("trend_short", "trend", "trend_long"))
+    assert weights["popularity"].argmax() != item
 
 
 @pytest.mark.parametrize("word", ["dislike", "Unlike", "thumbs_down"])

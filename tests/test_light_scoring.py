@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from logs import lists_by_user, planted_catalogue, planted_pairs, table, timed, with_weights
+from logs import hurry, lists_by_user, planted_catalogue, planted_pairs, table, timed, with_weights
 
 import gcvqae
 from gcvqae.kernels.screening import ScreenedTable
@@ -109,6 +109,7 @@ def test_explaining_many_items_equals_explaining_each(shop_model):
 
 
 def test_a_lone_query_is_screened_and_gives_the_list_of_a_batch(monkeypatch):
+    hurry(monkeypatch)
     model = gcvqae.train(gcvqae.sample_shop(600), gcvqae.models.Hybrid(candidates=60), epochs=3, device="cpu")
     ranker = Ranker(["smooth"], *(np.ones(shape, np.float32) for shape in ((1, 1), 1, 1, 1)))
     parts = {name: array for name, array in model.saved.weights.items() if not name.startswith(("blend", "ranker"))}

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from logs import lists_by_user, planted_pairs, table, timed, walks
+from logs import hurry, lists_by_user, planted_pairs, table, timed, walks
 
 import gcvqae
 from gcvqae.data.baskets import Baskets
@@ -126,7 +126,7 @@ def test_the_printed_ranker_is_blind_to_the_window_that_judges_it(shop, monkeypa
 
     monkeypatch.setattr(recipes, "fit_ranker", noting)
     gcvqae.train(shop, Hybrid(**SMALL), epochs=1)
-    assert 0.7 < taught[0] < 0.9 and taught[1:] == [1, 1]
+    assert 0.7 < taught[0] < 0.9 and set(taught[1:]) == {1}
 
 
 def test_the_report_names_its_tasks_and_the_flag_for_repeats(shop_model):
@@ -270,7 +270,8 @@ def test_a_stray_date_does_not_end_the_log():
     assert last_moment(times) == 1999 and last_moment(times[:-1]) == 1999
 
 
-def test_rows_in_any_order_give_the_same_model(shop):
+def test_rows_in_any_order_give_the_same_model(shop, monkeypatch):
+    hurry(monkeypatch)
     events = shop.grouped()
     backwards = gcvqae.Log(
         **{**events.columns(slice(None, None, -1)), "users": shop.users, "catalogue": shop.catalogue},

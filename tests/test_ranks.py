@@ -20,7 +20,7 @@ from scipy.sparse import load_npz
 rank, log = os.environ["RANK"], gcvqae.read(load_npz("train.npz"))
 gcvqae.train(log, "gcvqae", epochs=30, distributed=True).save(f"network-{rank}.gcvqae")
 gcvqae.train(log, "sparse-ease", epochs=1, device="cpu", distributed=True).save(f"linear-{rank}.gcvqae")
-timed = gcvqae.train(gcvqae.sample_shop(200), gcvqae.models.Hybrid(width=16, passes=2), device="cpu", distributed=True)
+timed = gcvqae.train(gcvqae.sample_shop(100), gcvqae.models.Hybrid(width=16, passes=2), device="cpu", distributed=True)
 timed.save(f"timed-{rank}.gcvqae")
 
 

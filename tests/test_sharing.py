@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
-from logs import planted_log, planted_pairs, table
+from logs import hurry, planted_log, planted_pairs, table
 from safetensors import safe_open
 from scipy.sparse import csr_array
 
@@ -136,7 +136,8 @@ def test_onnx_leaves_out_the_same_and_says_so(tmp_path, capsys):
     assert rare_vector.tobytes() not in (tmp_path / "m.onnx").read_bytes()
 
 
-def test_no_attribute_and_no_step_from_item_to_item_is_shared(shop):
+def test_no_attribute_and_no_step_from_item_to_item_is_shared(shop, monkeypatch):
+    hurry(monkeypatch)
     costs = pa.array([f"secret {place % 7}" for place in range(len(shop.items))])
     log = replace(shop, catalogue=replace(shop.catalogue, attributes={"cost": costs}))
     model = trained("hybrid", log, epochs=2)

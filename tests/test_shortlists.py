@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import numpy as np
 import pyarrow as pa
 import pytest
-from logs import lists_by_user, with_weights
+from logs import hurry, lists_by_user, with_weights
 from scipy.sparse import random_array
 
 import gcvqae
@@ -26,6 +26,7 @@ MOST_FALLING_BACK = 2
 def small_catalogues_count_as_large():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "LARGE_CATALOGUE", 1000)
+        hurry(patch)
         yield
 
 
