@@ -31,18 +31,26 @@ class Caps:
             for rows in chunks(len(queries), k + _SPARE_PLACES)
         ]
         lists = Lists.stacked([part for part, _ in parts])
-        is_short = np.concatenate([may_go_on for _, may_go_on in parts]) & (lists.items[:, -1] == NO_ITEM)
-        short = np.flatnonzero(is_short)
+        short = np.flatnonzero(np.concatenate([may_go_on for _, may_go_on in parts]))
         for rows in chunks(len(short), n_items) if len(short) else ():
             whole, _ = self._within(lists_of(queries.take(short[rows]), n_items), k)
             lists.items[short[rows]], lists.scores[short[rows]] = whole.items, whole.scores
         return lists
 
     def _within(self, longer: Lists, k: int) -> tuple[Lists, np.ndarray]:
-        """And which of the longer lists were full, so that more items may follow."""
+        """And which lists are short, although more items may follow that have room in them."""
         items, scores = np.full((len(longer.items), k), NO_ITEM), np.full((len(longer.items), k), -np.inf, np.float32)
-        _keep_within(longer.items, longer.scores, self.starts, self.values, self.limits, items, scores)
-        return Lists(items, scores, longer.personal), longer.items[:, -1] != NO_ITEM
+        may_go_on = longer.items[:, -1] != NO_ITEM
+        _keep_within(longer.items, longer.scores, self.starts, self.values, self.limits, items, scores, may_go_on)
+        return Lists(items, scores, longer.personal), may_go_on
+
+
+@kernel
+def _has_room(item: int, starts: np.ndarray, values: np.ndarray, counts: np.ndarray, limits: np.ndarray) -> bool:
+    for entry in range(starts[item], starts[item + 1]):  # noqa: SIM110 (numba has no generators)
+        if counts[values[entry]] >= limits[values[entry]]:
+            return False
+    return True
 
 
 @kernel
@@ -54,6 +62,7 @@ def _keep_within(
     limits: np.ndarray,
     items: np.ndarray,
     scores: np.ndarray,
+    may_go_on: np.ndarray,
 ) -> None:
     counts = np.zeros(len(limits), np.int64)
     for row in range(len(items)):
@@ -61,14 +70,15 @@ def _keep_within(
         for place, item in enumerate(longer[row]):
             if item == NO_ITEM or n_kept == items.shape[1]:
                 break
-            has_room = True
-            for value in values[starts[item] : starts[item + 1]]:
-                has_room &= counts[value] < limits[value]
-            if has_room:
+            if _has_room(item, starts, values, counts, limits):
                 for value in values[starts[item] : starts[item + 1]]:
                     counts[value] += 1
                 items[row, n_kept], scores[row, n_kept] = item, longer_scores[row, place]
                 n_kept += 1
+        item, n_items = 0, len(starts) - 1
+        while n_kept < items.shape[1] and item < n_items and not _has_room(item, starts, values, counts, limits):
+            item += 1
+        may_go_on[row] &= n_kept < items.shape[1] and item < n_items
         for item in items[row, :n_kept]:
             for value in values[starts[item] : starts[item + 1]]:
                 counts[value] = 0
