@@ -156,3 +156,17 @@ def test_the_split_by_new_items_measures_them():
     assert found["content"] > 0.6 > 2 * found["popular"]
     with pytest.raises(gcvqae.GcvqaeError, match="--items"):
         gcvqae.evaluate(table(pairs), "popular", split="new-items")
+
+
+def test_a_narrow_filter_over_new_items_keeps_the_order_of_the_whole_ranking():
+    pairs = planted_pairs()
+    ids = [f"c{cluster}-{item}" for cluster in range(4) for item in range(60)]
+    catalogue = pa.table({"item_id": ids, "cluster": [id[:2] for id in ids], "size": [f"s{n % 7}" for n in range(240)]})
+    model = gcvqae.train(table(pairs), SMALL.replace(candidates=12), items=catalogue)
+    users, allowed = ["u0", "u1", "u2"], ids[::9]
+    whole = [row for row in model.recommend(users, k=240) if row["item_id"] in allowed]
+    narrow = model.recommend(users, k=12, allow=allowed)
+    assert not set(narrow["item_id"]) <= {item for _, item in pairs}
+    for user in users:
+        expected = [row["score"] for row in whole if row["user_id"] == user][:12]
+        np.testing.assert_allclose([row["score"] for row in narrow if row["user_id"] == user], expected, atol=1e-3)

@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, row_maxima, to_device
+from gcvqae.kernels.arrays import NO_ITEM, Array, beside, pick_in_rows, row_maxima, to_device
 from gcvqae.kernels.products import largest_cells
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.content.scorer import profile_scores
+from gcvqae.models.hybrid.past import MIXED
 from gcvqae.models.hybrid.sources import Evidence, SparseSource, squash
 from gcvqae.scoring.weights import Weights, rows_on
 
 _BORROWED_WEIGHT, _PROFILE_WEIGHT = 1.0, 2.0  # beside the blend
+_LEADING = 20
 
 
 class NewItems:
@@ -19,7 +21,7 @@ class NewItems:
         on_cpu = Weights(weights.arrays)
         self.attributes = on_cpu.sparse("attributes", n_items, on_cpu.count("attributes.width"))
         self.is_new = (on_cpu.on_host("facts.new", n_items) > 0) & (self.attributes.lengths > 0)
-        items = np.flatnonzero(self.is_new)
+        items = self.on_host = np.flatnonzero(self.is_new)
         self.items, self.features = (
             to_device(items, weights.device),
             rows_on(weights.device, self.attributes.take(items)),
@@ -35,13 +37,28 @@ class NewItems:
 
     def candidates(self, likes: SparseRows) -> np.ndarray:
         """Those that borrow most from each history. NumPy only."""
-        none = np.empty((len(likes), 0), np.int64)
-        return largest_cells(likes, self.borrowed, none, self.n_places)[0] if self.n_places else none
+        return self._borrowing_most(likes, self.n_places)
 
-    def add_likeness(self, merits: Array, evidence: Evidence) -> None:
-        """Order them by what they borrow and by the history's profile too. None rises above the best by the blend."""
-        if len(self.items):
-            blended = merits[:, self.items]
-            summed = blended + _BORROWED_WEIGHT * self.source.scores(evidence)[:, self.items]
-            summed += _PROFILE_WEIGHT * squash(profile_scores(evidence.likes, self.profiles, self.features))
-            merits[:, self.items] = summed + (row_maxima(blended) - row_maxima(summed))
+    def likeness(self, evidence: Evidence, wanted: np.ndarray | None = None) -> Array:
+        """What new items add to the blend, for all of them or those wanted: what they borrow, and the profile's score.
+
+        It is measured from the best of those that borrow most, so it lifts hardly any item above its blend.
+        """
+        assert evidence.past is not None
+        leading = self._borrowing_most(evidence.past.weighted(MIXED), _LEADING)
+        if wanted is None:
+            items, features = self.on_host, self.features
+            borrowed = self.source.scores(evidence)[:, self.items]
+        else:
+            items = np.union1d(wanted, leading[leading != NO_ITEM])
+            features = self.attributes.take(items)
+            borrowed = self.source.signals(evidence, items[None].repeat(len(leading), 0))["borrowed"]
+        likeness = _BORROWED_WEIGHT * borrowed
+        likeness += _PROFILE_WEIGHT * squash(profile_scores(evidence.likes, self.profiles, features))
+        of_leading = pick_in_rows(likeness, beside(likeness, items.searchsorted(leading)))
+        likeness -= row_maxima(of_leading * beside(likeness, leading != NO_ITEM))
+        return likeness if wanted is None else likeness[:, items.searchsorted(wanted)]
+
+    def _borrowing_most(self, likes: SparseRows, count: int) -> np.ndarray:
+        none = np.empty((len(likes), 0), np.int64)
+        return largest_cells(likes, self.borrowed, none, count)[0] if count else none

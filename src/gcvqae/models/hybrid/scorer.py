@@ -104,8 +104,8 @@ class HybridScorer(Scorer[Hybrid]):
     def score(self, evidence: Evidence) -> Array:
         """The candidates lead. The other items follow in the blend's order, so that any k or filter works."""
         merits = self.blend.merits(evidence)
-        if self.new_items:
-            self.new_items.add_likeness(merits, evidence)
+        if self.new_items and len(self.new_items.items):
+            merits[:, self.new_items.items] += self.new_items.likeness(evidence)
         if self.ranker is None:
             return merits
         xp, seen = namespace(merits), (evidence.likes.rows, evidence.likes.columns)
@@ -138,8 +138,11 @@ class HybridScorer(Scorer[Hybrid]):
         others = self._few_allowed(allowed)
         if others is None:
             return Shortlist(items, ranked)
-        others = others[None].repeat(len(items), 0)
+        new = others[self.new_items.is_new[others]] if self.new_items else others[:0]
+        places_of_new, others = others.searchsorted(new), others[None].repeat(len(items), 0)
         merits = self.blend.signals(evidence, others)["blend"] + self.blend.boosts[others]
+        if self.new_items and len(new):
+            merits[:, places_of_new] += self.new_items.likeness(evidence, new)
         scores = merits if self.ranker is None else self._below_candidates(merits, candidates, ranked)
         return Shortlist(np.hstack([items, unless_among(others, items, self.n_items)]), np.hstack([ranked, scores]))
 
@@ -147,7 +150,7 @@ class HybridScorer(Scorer[Hybrid]):
         if allowed is None or np.count_nonzero(allowed) > min(_MOST_ALLOWED, self.n_items // 4):
             return None
         items = np.flatnonzero(allowed[: self.n_items])
-        return None if not len(items) or (self.new_items and self.new_items.is_new[items].any()) else items
+        return items if len(items) else None
 
     def candidates(
         self, evidence: Evidence, include_seen: bool, merits: Array | None = None, in_any_order: bool = False
