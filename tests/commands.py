@@ -19,7 +19,7 @@ def run(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["gcvqae", *shlex.split(line)])
         with pytest.raises(SystemExit) as ended:
             main()
-        run.said = capsys.readouterr().err
+        run.printed, run.said = capsys.readouterr()
         return ended.value.code or 0
 
     return run

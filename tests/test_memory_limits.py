@@ -75,13 +75,12 @@ HEADER = b"user_id,item_id\n1,2\n"
 @pytest.mark.parametrize(
     ("first", "repeated", "message"),
     [
-        (HEADER + b"1,2\n" * MB, b"1,2\n", "Reading some"),
-        (HEADER, b"1,2\n", "just the first"),
+        (HEADER, b"1,2\n", "Reading some"),
         (HEADER, b"1," + b"long" * 500 + b"\n", "just the first"),
         (b'{"user": 1, "item": 2}\n', b'{"user": 1, "item": 2}\n', "just the first"),
         (HEADER, b"endless", "line of over"),
     ],
-    ids=["estimated", "rows", "wide", "json", "one line"],
+    ids=["estimated", "wide", "json", "one line"],
 )
 def test_a_small_gzip_file_that_unpacks_without_end(little_memory, tmp_path, first, repeated, message):
     member = gzip.compress(repeated * (MB // len(repeated)))

@@ -1,11 +1,22 @@
 """The errors that a user can cause, and so can fix."""
 
+import re
 from importlib import import_module
 from types import ModuleType
+
+_PASSWORD = re.compile(r"(?i)(:/+[^\s:/]*:)(?!\d+/)\S*(?=@)|([?&]\w*(?:password|secret|token)\w*=)[^\s&'\"]*")
+
+
+def without_passwords(text: str) -> str:
+    """For a URL that has got into a message as plain text, such as one given in the wrong place."""
+    return _PASSWORD.sub(r"\1\2***", text) if ":/" in text else text
 
 
 class GcvqaeError(ValueError):
     """Bad input or options. The message is written for the user, and says what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
 
 
 class EmptyLogError(GcvqaeError):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -37,6 +36,7 @@ from gcvqae.scoring.weights import Weights
 from gcvqae.support.access import files_read
 from gcvqae.support.devices import scoring_device
 from gcvqae.support.forks import holds_off_forks
+from gcvqae.support.places import Place, place_of
 
 if TYPE_CHECKING:
     from gcvqae.evaluation.metrics import Evaluation
@@ -340,22 +340,22 @@ class Recommender:
 
         return Recommender(shared_copy(self.saved, self.scorer.model), self.device, self.origin)
 
-    def save(self, path: FilePath, *, histories: bool = True) -> Path:
+    def save(self, path: FilePath, *, histories: bool = True) -> Place:
         """Write one file, atomically. It holds every user's id and events, unless `histories` is false.
 
         Without them it is the copy that `for_sharing` gives. Returns the path. That of a model whose training was
         interrupted is beside `path`, if another model is there.
         """
         written = self if histories else self.for_sharing()
-        written._build_indexes()
-        path, checksum, self.origin = model_file.write(path, *to_tensors(written.saved), self.origin)
+        written.build_indexes()
+        saved_to, checksum, self.origin = model_file.write(path, *to_tensors(written.saved), self.origin)
         if histories:
             self.checksum = checksum
         else:
             say(written.report.notes[-1])
         if written.scorer.model.has_shortlists:  # or whoever loads the file would need time and memory to compile
             written._load_kernels()
-        return path
+        return saved_to
 
     @holds_off_forks
     def warm_up(self) -> None:
@@ -371,8 +371,8 @@ class Recommender:
         self.recommend(history=item, include_seen=True)
         self.recommend(self.log.users.values[:1] if len(self.log.users) else None, history=item)
 
-    def _build_indexes(self) -> None:
-        """They join the weights. A GPU uses none, but the file may be loaded on a CPU."""
+    def build_indexes(self) -> None:
+        # They join the weights. A GPU uses none, but the file may be loaded on a CPU.
         on_cpu = self if self.device is None else Recommender(self.saved)
         if uses_shortlists(on_cpu.scorer.model):
             on_cpu._item_similarity  # noqa: B018 (built on first use)
@@ -392,7 +392,7 @@ class Recommender:
 @holds_off_forks
 def load(path: FilePath, device: str | None = None) -> Recommender:
     """Open a model file. No code in it is ever run. It scores on the CPU, unless `device` is "cuda"."""
-    chosen = scoring_device(device)
+    path, chosen = place_of(path), scoring_device(device)
     saved, checksum = read_model(path)
     with unusable_refused(path):
         return Recommender(saved, chosen, NOWHERE.loaded(path, checksum), checksum)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gcvqae import read
-from gcvqae.data.reading import delimited
+from gcvqae.data.reading import text as text_files
 from gcvqae.data.spreadsheet import guard_formulas, unguard_formulas
 from gcvqae.errors import GcvqaeError
 
@@ -100,7 +100,7 @@ def test_a_long_row_is_shown(write):
 
 
 def test_rows_survive_block_boundaries(write, pairs, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 50)
+    monkeypatch.setattr(text_files, "BLOCK_SIZE", 50)
     random = np.random.default_rng(0)
     items = ["1", "22", "007", 'two\nlines, "quoted"\nand more', "9" * 12]
     rows = [(str(n), items[random.choice(5, p=[0.4, 0.4, 0.05, 0.1, 0.05])]) for n in range(400)]

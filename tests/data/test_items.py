@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from gcvqae import read
+from gcvqae.data.reading.attributes import kind_of, numbers_in
 from gcvqae.data.reading.catalogues import read_titles
 from gcvqae.data.reading.item_lists import read_item_list
 from gcvqae.errors import GcvqaeError
@@ -76,3 +77,9 @@ def test_an_items_file_may_have_attributes_and_no_titles(write):
     log = read(events, items=items)
     assert log.titles is None
     assert log.catalogue.attributes["colour"].to_pylist() == ["red", "blue"]
+
+
+@pytest.mark.parametrize("date", ["2024-01-31", "31/01/2024", "1/31/2024", "31.01.2024", "31 Jan 2024"])
+def test_a_date_in_a_catalogue_is_a_number_however_it_is_spelt(date, write):
+    added = read_titles(write(f"item_id,title,added\nA1,Mug,{date}\nB2,Rug,\n")).attributes["added"]
+    assert (kind_of("added", added), numbers_in(added)[0]) == ("number", 1706659200)

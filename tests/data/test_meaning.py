@@ -8,7 +8,7 @@ import pytest
 
 from gcvqae import read
 from gcvqae.data.account import Account
-from gcvqae.data.reading import factorize
+from gcvqae.data.reading import labels
 from gcvqae.errors import GcvqaeError
 
 SHOP = """InvoiceNo,StockCode,Description,Quantity,CustomerID,Country
@@ -37,6 +37,7 @@ def test_every_row_is_accounted_for(write, pairs):
     assert (log.weights.tolist(), log.titles.to_pylist()) == ([2, 1, 1, 3], ["Kettle", None])
     assert log.account.lines() == [
         "Columns: user = CustomerID, item = StockCode, weight = Quantity, title = Description",
+        "For example: user '17', item 'A', weight 2, title 'Kettle'",
         "Only rows where Country!=fr",
         "Rows: 12 = 3 used, 1 repeated, 1 blank or not data, 1 filtered out, 1 with no user, 1 with no item, "
         "2 with a missing or infinite number, 2 not positive (returns, zeros)",
@@ -87,10 +88,10 @@ def test_the_threshold_can_be_set_or_taken_from_the_training_log(write):
 
 def test_counts_are_not_taken_for_ratings(write):
     assert read(write("1,1,1\n1,2,250\n")).account.columns["weight"] == "column 3"
-    counts = write("".join(f"{n},1,{1 + (n % 10 == 0) * 4}\n" for n in range(200)))
+    counts = write("".join(f"{n // 2},1,{1 + (n % 10 == 0) * 4}\n" for n in range(200)))
     with pytest.raises(GcvqaeError, match="--weight-column '3'"):
         read(counts)
-    assert read(counts, weight_column="3").liked.nnz == 200
+    assert read(counts, weight_column="3").liked.nnz == 100
 
 
 def test_a_mostly_empty_column_does_not_empty_the_log():
@@ -184,15 +185,15 @@ def test_day_and_month_are_not_guessed():
         read(with_column("date", ["13/01/1970", "01/13/1970"]))
 
 
-def test_the_table_of_common_ids_gives_exact_indices(monkeypatch):
-    monkeypatch.setattr(factorize, "PIECE_ROWS", 500)
-    monkeypatch.setattr(factorize, "MANY_IDS", 1)
-    ids = np.array(["", "a", "a\0", "é"] + [f"{n:0{n % 20}}" for n in range(2000)] + ["0" * 99], object)
-    picks = (np.random.default_rng(0).random(20_000) ** 9 * (len(ids) - 1)).astype(int)
-    picks[600] = -1
-    values, indices = factorize.factorize(pa.chunked_array([pa.array(ids[picks], pa.string())]))
-    assert values.take(indices).to_pylist() == ids[picks].tolist()
-    assert len(values) == len(set(ids[picks]))
+@pytest.mark.parametrize("spelt", [str, lambda number: 10**9 + number, int])
+def test_ids_that_are_indexed_in_parts_stay_exact(spelt, monkeypatch, pairs):
+    monkeypatch.setattr(labels, "_LEAST_PART_ROWS", 500)
+    rows = [
+        (spelt(user), spelt(item)) for user, item in (np.random.default_rng(0).integers(9, 400, (3000, 2)) * 2).tolist()
+    ]
+    log = read({"user": [user for user, _ in rows], "item": [item for _, item in rows]})
+    assert pairs(log) == rows
+    assert log.shape == tuple(len(set(ids)) for ids in zip(*rows, strict=True))
 
 
 def test_a_time_beyond_any_calendar_is_missing():

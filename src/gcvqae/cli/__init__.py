@@ -8,11 +8,24 @@ import warnings
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gcvqae.cli import deploying, experimenting, inspecting, querying, training
-from gcvqae.errors import GcvqaeError
+from gcvqae.errors import GcvqaeError, without_passwords
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A complaint about an argument repeats it, and it may be a URL."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(getattr(error, "message", None), str):
+                vars(error)["message"] = without_passwords(vars(error)["message"])
+            raise
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     training.demo,
     training.train,

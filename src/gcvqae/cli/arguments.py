@@ -1,8 +1,7 @@
 """Arguments that several commands take."""
 
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,12 +17,12 @@ class SplitName(StrEnum):
 
 
 LogSource = Annotated[
-    str, Argument(metavar="LOG", help="A file, folder or pattern; - for standard input; or a public set's name.")
+    str, Argument(metavar="LOG", help="A file, folder, pattern or URL; - for standard input; or a public set's name.")
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model.")]
-ModelOutput = Annotated[Path, Option("-o", "--output", help="Where to save the model.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
+ModelOutput = Annotated[str, Option("-o", "--output", help="Where to save the model.")]
 TableOutput = Annotated[
-    Path | None, Option("-o", "--output", help="Write a .csv, .parquet, .jsonl, .xlsx or .trec file.")
+    str | None, Option("-o", "--output", help="Write a .csv, .parquet, .jsonl, .xlsx or .trec file.")
 ]
 ModelName = Annotated[str | None, Option("--model", help="One of `gcvqae models`. Default: hybrid.")]
 Assignments = Annotated[
@@ -38,8 +37,8 @@ Split = Annotated[
 ]
 Histories = Annotated[bool, Option(help="Whether the file holds users' ids and histories. Leave them out to share it.")]
 Count = Annotated[int, Option("-k", min=1, help="Length of each list.")]
-Allow = Annotated[list[Path] | None, Option(help="A file of items, or of users and items: only these. Repeatable.")]
-Deny = Annotated[list[Path] | None, Option(help="The same, for items never to list.")]
+Allow = Annotated[list[str] | None, Option(help="A file of items, or of users and items: only these. Repeatable.")]
+Deny = Annotated[list[str] | None, Option(help="The same, for items never to list.")]
 Only = Annotated[
     list[str] | None, Option(metavar="RULE", help="Only items with COLUMN=VALUE, or such as 'price<20'. Repeatable.")
 ]
@@ -61,3 +60,11 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
             raise GcvqaeError(f"--set takes KEY=VALUE, not {assignment!r}.")
     pairs = (assignment.split("=", 1) for assignment in assignments or [])
     return {key.strip().replace("-", "_"): value.strip() for key, value in pairs}
+
+
+def filters(allow: list[str] | None, deny: list[str] | None) -> dict[str, Any]:
+    """As keywords. These name files, so none may pass for an item's id."""
+    from gcvqae.support.places import source_of
+
+    given = {"allow": allow, "deny": deny}
+    return {kind: list(map(source_of, names)) for kind, names in given.items() if names}

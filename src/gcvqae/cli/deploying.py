@@ -1,13 +1,13 @@
 """Commands that put a saved model to work elsewhere."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.errors import GcvqaeError, require
+from gcvqae.support.places import place_of
 
 
 class Exported(StrEnum):
@@ -27,7 +27,7 @@ def serve(
         int, Option(min=1, max=3600, help="Seconds that a connection may stay idle, or take to send its headers.")
     ] = 5,
     deny: Annotated[
-        Path | None, Option(help="A file of items, or of users and items, never to list. Changes to it are followed.")
+        str | None, Option(help="A file of items, or of users and items, never to list. Changes to it are followed.")
     ] = None,
     device: args.ScoringDevice = None,
     threads: args.Threads = None,
@@ -38,13 +38,13 @@ def serve(
     from gcvqae.serving.server import run_server
 
     run_server(
-        model,
+        place_of(model),
         host,
         port,
         root_path=root_path,
         cors_origins=cors_origin or [],
         keep_alive=keep_alive,
-        deny=deny,
+        deny=place_of(deny) if deny else None,
         device=device,
         threads=threads,
     )
@@ -53,23 +53,24 @@ def serve(
 def export(
     model: args.ModelFile,
     output: Annotated[
-        Path, Option("-o", "--output", help="FILE.onnx; FILE.gcvqae for a copy without histories; or a table's file.")
+        str, Option("-o", "--output", help="FILE.onnx; FILE.gcvqae for a copy without histories; or a table's file.")
     ],
     what: Annotated[Exported | None, Option(help="Write a table: `item-vectors` or `user-codes`.")] = None,
 ) -> None:
     """Export a model as ONNX or without its histories, or export its item vectors or users' codes."""
-    if not what and output.suffix not in (".onnx", ".gcvqae"):
+    place = place_of(output)
+    if not what and place.suffix not in (".onnx", ".gcvqae"):
         raise GcvqaeError("End the output's name with .onnx or .gcvqae, or add --what item-vectors or user-codes.")
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.io.files import check_output
 
-    check_output(output, [model])
+    check_output(place, [place_of(model)])
     recommender = gcvqae.load(model)
     if what:
-        (recommender.item_vectors() if what is Exported.item_vectors else recommender.user_codes()).write(output)
-        terminal.say(f"Wrote {output}.")
-    elif output.suffix == ".gcvqae":
-        terminal.save(recommender, output, histories=False)
+        (recommender.item_vectors() if what is Exported.item_vectors else recommender.user_codes()).write(place)
+        terminal.say(f"Wrote {place}.")
+    elif place.suffix == ".gcvqae":
+        terminal.save(recommender, place, histories=False)
     else:
-        terminal.say(f"Wrote {output}, and its item ids in {gcvqae.export_onnx(recommender, output)}.")
+        terminal.say(f"Wrote {place}, and its item ids in {gcvqae.export_onnx(recommender, place)}.")

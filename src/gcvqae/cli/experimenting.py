@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
 from gcvqae.errors import GcvqaeError, require
+from gcvqae.support.places import path_on_disk, place_of
 
 
 @with_read_options
@@ -42,7 +43,7 @@ def evaluate(
         logs = [terminal.read_log(log, reading, saved) if log else None for log in (target, history)]
         evaluation = saved.evaluate(logs[0], logs[1], lengths, variety)
     else:
-        saved_model = gcvqae.load(source) if is_meant_as_model(Path(source)) else None
+        saved_model = gcvqae.load(source) if is_meant_as_model(source) else None
         if history or variety or (saved_model and not split):
             raise GcvqaeError("Give a saved model and --target, or add --split to retrain on part of its histories.")
         log = saved_model.resolver.stored if saved_model else terminal.read_log(source, reading)
@@ -75,11 +76,11 @@ def compare(
         list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="An option of one model. Repeatable.")
     ] = None,
     split: args.Split = None,
-    report: Annotated[Path | None, Option(help="Write a self-contained HTML report.")] = None,
+    report: Annotated[str | None, Option(help="Write a self-contained HTML report.")] = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", help="Write the results as .json, .csv or .parquet.")
+        str | None, Option("-o", "--output", help="Write the results as .json, .csv or .parquet.")
     ] = None,
-    runs: Annotated[Path | None, Option(help="A folder for each model's lists as a TREC run, and the qrels.")] = None,
+    runs: Annotated[str | None, Option(help="A folder for each model's lists as a TREC run, and the qrels.")] = None,
     minutes: Annotated[float | None, Option(min=0, help="Cap each model's search for its best epoch.")] = None,
     as_json: args.AsJson = False,
     seed: args.Seed = 0,
@@ -109,11 +110,11 @@ def compare(
         check_output(file, origin)
     if report:
         require("matplotlib", "report"), require("jinja2", "report")
-    if output and output.suffix.lower() != ".json":
+    if output and place_of(output).suffix.lower() != ".json":
         writer_for(output)
     if runs:
         make_folder(runs, origin)
-        check_output(runs / "qrels.txt", origin)
+        check_output(place_of(runs) / "qrels.txt", origin)
 
     comparison = gcvqae.compare(
         events,
@@ -128,7 +129,7 @@ def compare(
     for path, write in ((output, comparison.write), (runs, comparison.write_runs), (report, comparison.write_report)):
         if path:
             write(path)
-            terminal.say(f"Wrote {path}.")
+            terminal.say(f"Wrote {place_of(path)}.")
     if as_json:
         print(json.dumps(comparison.to_dict()))
     else:
@@ -141,9 +142,7 @@ def compare(
 
 
 def reproduce(
-    output: Annotated[Path, Option("-o", "--output", help="Folder for results, tables and plots.")] = Path(
-        "reproduction"
-    ),
+    output: Annotated[str, Option("-o", "--output", help="Folder for results, tables and plots.")] = "reproduction",
     data: Annotated[Path | None, Option(help="Folder of the publishers' files. Default: download them.")] = None,
     sets: Annotated[str, Option(metavar="A,B", help="Which data sets.")] = "lastfm,ml-1m,gowalla",
     parts: Annotated[
@@ -163,5 +162,5 @@ def reproduce(
     from gcvqae.experiments.paper.runs import run_plan
 
     plan = Plan(tuple(sets.split(",")), tuple(parts.split(",")), seeds, quick)
-    run_plan(plan, output, data, minutes=minutes, device=device, threads=threads, announce=say)
-    print(write_reproduction(output).read_text(encoding="utf-8"))
+    run_plan(plan, path_on_disk(output), data, minutes=minutes, device=device, threads=threads, announce=say)
+    print(write_reproduction(path_on_disk(output)).read_text(encoding="utf-8"))

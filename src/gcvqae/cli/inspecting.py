@@ -1,13 +1,13 @@
 """Commands that describe a log, a model file, or the kinds of model."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
+from gcvqae.support.places import place_of, source_of
 
 
 @with_read_options
@@ -22,9 +22,9 @@ def inspect(
     from gcvqae.cli import terminal
     from gcvqae.io.model_file import is_meant_as_model
 
-    model = gcvqae.load(source) if is_meant_as_model(Path(source)) else None
+    model = gcvqae.load(source) if is_meant_as_model(source) else None
     if model:
-        facts = {"file_megabytes": round(Path(source).stat().st_size / 1e6, 2)} | model.describe()
+        facts = {"file_megabytes": round(place_of(source).stat().st_size / 1e6, 2)} | model.describe()
     else:
         facts = terminal.read_log(source, reading).describe()
     if as_json:
@@ -37,7 +37,7 @@ def inspect(
                 (f"{name} {part}".replace("_", " ") if name != "options" else f"option {part}", _shown(value))
                 for part, value in parts
             ]
-    terminal.print_table([source, ""], rows)
+    terminal.print_table([str(source_of(source)), ""], rows)
     if model:
         terminal.print_validation(model)
 

@@ -51,9 +51,11 @@ def recommend(
     from gcvqae.io.parts import check_parts_folder, part_file
     from gcvqae.support.access import files_read
     from gcvqae.support.devices import torchrun_place
+    from gcvqae.support.places import place_of
 
+    destination = place_of(output) if output else None
     rank, n_ranks = torchrun_place()
-    folder = check_parts_folder(output) if n_ranks > 1 else None
+    folder = check_parts_folder(destination) if n_ranks > 1 else None
     recommender = gcvqae.load(model, device)
     recommender = recommender.with_titles(**titles) if titles else recommender
     log = terminal.read_log(history, reading, recommender) if history else None
@@ -67,8 +69,7 @@ def recommend(
             history=text_array(items) if items else log,
             all_users=all_users,
             k=k,
-            allow=allow or None,
-            deny=deny or None,
+            **args.filters(allow, deny),
             only=only,
             except_=except_,
             max_per=max_per,
@@ -79,8 +80,8 @@ def recommend(
         )
     origin = recommender.origin.including(log, filters)
     if folder:
-        output = part_file(folder, rank, n_ranks, origin)
-    terminal.emit(tables, output, origin)
+        destination = part_file(folder, rank, n_ranks, origin)
+    terminal.emit(tables, destination, origin)
 
 
 def similar(
@@ -104,7 +105,7 @@ def similar(
     recommender = gcvqae.load(model)
     if items:
         rules = {"only": only, "except_": except_, "max_per": max_per}
-        found = recommender.similar_items(items, k, allow=allow or None, deny=deny or None, **rules)
+        found = recommender.similar_items(items, k, **args.filters(allow, deny), **rules)
     else:
         found = recommender.similar_users(users, k)
     terminal.emit([found.table], output, found.origin)

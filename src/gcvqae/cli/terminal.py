@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from gcvqae.io.files import Origin
+from gcvqae.io.files import FilePath, Origin
 from gcvqae.io.results import write_csv, write_tables
 from gcvqae.io.text import printable
 from gcvqae.io.text import say as say
@@ -58,7 +58,7 @@ def say_unknown(role: str, given: list[str], known: "Ids") -> None:
         say(f"The model does not know the {role}: {', '.join(unknown)}")
 
 
-def save(model: "Recommender", output: Path, histories: bool) -> None:
+def save(model: "Recommender", output: FilePath, histories: bool) -> None:
     path = model.save(output, histories=histories)
     holds = "It holds every user's id and history; `gcvqae export` can write a copy without them, for sharing."
     say(f"Saved {path} ({path.stat().st_size / 1e6:,.1f} MB). {holds if histories else 'It holds no histories.'}")
@@ -98,7 +98,7 @@ def print_validation(model: "Recommender") -> None:
     say(*model.report.notes)
 
 
-def emit(tables: Iterable[pa.Table], output: Path | None, origin: Origin) -> None:
+def emit(tables: Iterable[pa.Table], output: FilePath | None, origin: Origin) -> None:
     """A file by its extension, a table for a terminal, or CSV."""
     if output is not None:
         return write_tables(tables, output, origin)

@@ -1,20 +1,20 @@
 """Commands that make a model."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
-from gcvqae.errors import EmptyLogError, GcvqaeError
+from gcvqae.errors import EmptyLogError, GcvqaeError, without_passwords
+from gcvqae.support.places import Place, beside, place_of, source_of
 
 _INTERRUPTED = 130
 
 
 def demo(
     output: Annotated[
-        Path | None, Option("-o", "--output", help="Also write the shop's log, to try commands on.")
+        str | None, Option("-o", "--output", help="Also write the shop's log, to try commands on.")
     ] = None,
 ) -> None:
     """Run the whole job on a synthetic shop, offline."""
@@ -26,7 +26,7 @@ def demo(
 
     log, shopper = gcvqae.sample_shop(), "shopper-1"
     if output:
-        if output.exists():
+        if place_of(output).exists():
             raise GcvqaeError(f"{output} exists, so it is left as it is. Give another name.")
         events = {
             "user_id": log.users.values.take(log.user_indices),
@@ -69,32 +69,33 @@ def train(
     from gcvqae.support.devices import torchrun_place
     from gcvqae.training.checkpoints import discard
 
-    leads, folder = torchrun_place()[0] == 0, output.with_name(f"{output.name}.checkpoints")
+    leads, place = torchrun_place()[0] == 0, place_of(output)
+    folder = beside(place, ".checkpoints")
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
-    events = _read_for(output, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
+    events = _read_for(place, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
     settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
     trained = gcvqae.train(events, options, **settings, progress=True, checkpoints=folder, distributed=True)
     if leads:
-        _finish(trained, output, histories)
-        discard(folder.expanduser(), trained.origin.job)
-        if folder.expanduser().is_dir():
+        _finish(trained, place, histories)
+        discard(folder, trained.origin.job)
+        if folder.is_dir():
             terminal.say(f"{folder} holds what other runs left. Delete it if they will not be resumed.")
 
 
-def _read_for(output: Path, log: str, reading: dict[str, Any], old: Any = None) -> Any:
+def _read_for(output: Place, log: str, reading: dict[str, Any], old: Any = None) -> Any:
     """Read a log, and refuse now an output that the model could not be saved to."""
     from gcvqae.cli import terminal
     from gcvqae.io.files import NOWHERE
     from gcvqae.io.model_file import check_model_output
 
     origin = old.origin if old else NOWHERE
-    check_model_output(output, origin.including(Path(log)))
+    check_model_output(output, origin.including(source_of(log)))
     events = terminal.read_log(log, reading, old)
     check_model_output(output, origin.including(events))
     return events
 
 
-def _finish(trained: Any, output: Path, histories: bool) -> None:
+def _finish(trained: Any, output: Place, histories: bool) -> None:
     from gcvqae.cli import terminal
 
     terminal.save(trained, output, histories)  # first, so that a closed pipe cannot lose the model
@@ -103,7 +104,7 @@ def _finish(trained: Any, output: Path, histories: bool) -> None:
         raise Exit(_INTERRUPTED)
 
 
-def _catalogue_for(output: Path, model: Any, reading: dict[str, Any]) -> Any:
+def _catalogue_for(output: Place, model: Any, reading: dict[str, Any]) -> Any:
     """Any catalogue that `reading` names. Its options are taken out, and the model's origin gains its file."""
     from gcvqae.cli import terminal
     from gcvqae.io.model_file import check_model_output
@@ -124,7 +125,7 @@ def _catalogue_for(output: Path, model: Any, reading: dict[str, Any]) -> Any:
 def update(
     model: args.ModelFile,
     log: Annotated[str | None, Argument(metavar="[LOG]", help="New events. With --items there need be none.")] = None,
-    output: Annotated[Path | None, Option("-o", "--output", help="Where to save it. Default: over MODEL.")] = None,
+    output: Annotated[str | None, Option("-o", "--output", help="Where to save it. Default: over MODEL.")] = None,
     seed: args.Seed = 0,
     device: args.Device = None,
     threads: args.Threads = None,
@@ -134,24 +135,24 @@ def update(
     """Add new events, users and items to a saved model, or change its items' attributes."""
     import gcvqae
     from gcvqae.cli import terminal
-    from gcvqae.io.files import check_output
+    from gcvqae.io.files import check_output, is_same_file
     from gcvqae.io.locks import locked
 
-    output = output or model
-    check_output(output)
-    with locked(output):  # from before loading, so that a second update starts from this one's result
+    place = place_of(output or model)
+    check_output(place)
+    with locked(place):  # from before loading, so that a second update starts from this one's result
         old = gcvqae.load(model)
         old.resolver.stored  # noqa: B018 (it refuses a file without histories)
-        catalogue = _catalogue_for(output, old, reading)
+        catalogue = _catalogue_for(place, old, reading)
         events, new = None, old
         try:
-            events = None if log is None else _read_for(output, log, reading, old)
+            events = None if log is None else _read_for(place, log, reading, old)
         except EmptyLogError as error:
             terminal.say(str(error))
         if log is None or events is not None or catalogue is not None:
             new = gcvqae.update(old, events, items=catalogue, seed=seed, device=device, threads=threads)
-        if new is not old or not (output.exists() and output.samefile(model)):
-            terminal.save(new, output, histories=True)
+        if new is not old or not is_same_file(place, str(place_of(model))):
+            terminal.save(new, place, histories=True)
     if new is old:
         return terminal.say("Nothing was new, so the model is as it was.")
     users, items = len(new.log.users) - len(old.log.users), len(new.catalogue) - len(old.catalogue)
@@ -166,7 +167,7 @@ def tune(
     assignments: args.Assignments = None,
     trials: Annotated[int | None, Option(min=1, help="Trials in all. Default: 20, unless --minutes is given.")] = None,
     minutes: Annotated[float | None, Option(min=0, help="Stop searching after this long.")] = None,
-    study: Annotated[Path | None, Option(help="The file that lets a search resume. Default: OUTPUT.study.")] = None,
+    study: Annotated[str | None, Option(help="The file that lets a search resume. Default: OUTPUT.study.")] = None,
     split: args.Split = None,
     histories: args.Histories = True,
     seed: args.Seed = 0,
@@ -181,12 +182,13 @@ def tune(
     import gcvqae
     from gcvqae.cli.read_options import as_flags
 
-    events = _read_for(output, log, reading)
+    place = place_of(output)
+    events = _read_for(place, log, reading)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
-    budget = {"trials": trials, "minutes": minutes, "study": study or output.with_name(f"{output.name}.study")}
+    budget = {"trials": trials, "minutes": minutes, "study": study or beside(place, ".study")}
     settings = {"split": split or "users", "seed": seed, "device": device, "threads": threads, "progress": True}
     tuned = gcvqae.tune(events, options, **budget, **settings)  # type: ignore[arg-type]
     changed = [part for key, value in tuned.report.tuned.items() for part in ("--set", f"{key}={value}")]
-    command = ["gcvqae", "train", log, "-o", str(output), "--model", options.name, *changed, "--seed", str(seed)]
-    _finish(tuned, output, histories)
-    print("\nTo repeat this without the search:\n" + shlex.join(command + as_flags(reading)))
+    command = ["gcvqae", "train", log, "-o", output, "--model", options.name, *changed, "--seed", str(seed)]
+    _finish(tuned, place, histories)
+    print("\nTo repeat this without the search:\n" + shlex.join(map(without_passwords, command + as_flags(reading))))

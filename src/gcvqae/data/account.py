@@ -14,6 +14,9 @@ class Reading(Settings):
     columns: dict[str, str] = Field(default_factory=dict)  # role -> a column's name, or "none"
     where: tuple[str, ...] = ()
     min_rating: float | None = None
+    unrated: float | None = None
+    guests: tuple[str, ...] = ()  # the ids that stood for no user
+    users_are_lines: bool = False  # whether each line was a user of its own, as a basket is
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     ordered: bool = False  # whether each user's rows were in the order that they happened
     goal: str | None = None  # the kind of event to predict, if one was named
@@ -30,6 +33,9 @@ class Account:
 
     files: tuple[str, ...] = ()
     columns: dict[str, str] = field(default_factory=dict)  # role -> the column's name
+    table: str = ""  # the sheet, or the database's table
+    first_event: dict[str, str] = field(default_factory=dict)  # role -> its value, as it was understood
+    placeholders: dict[str, tuple[str, ...]] = field(default_factory=dict)  # role -> the values taken for blanks
     min_rating: float | None = None
     lines_skipped: int = 0  # lines that are not rows, such as a title above the header
     untimed: int = 0  # events kept although their time is missing
@@ -57,13 +63,20 @@ class Account:
     def lines(self) -> list[str]:
         """The summary that every run prints, as plain text."""
         lines = []
+        if self.table:
+            lines.append(f"Table: {self.table}")
         if self.columns:
             lines.append("Columns: " + ", ".join(f"{role} = {name}" for role, name in self.columns.items()))
+        if self.first_event:
+            lines.append("For example: " + ", ".join(f"{role} {value}" for role, value in self.first_event.items()))
         if self.where:
             lines.append("Only rows where " + ", ".join(self.where))
         if self.rows:
             fates = ", ".join(f"{count:,} {label}" for label, count in self.fates.items() if count)
             lines.append(f"Rows: {self.rows:,} = {fates}")
+        for role, values in self.placeholders.items():
+            advice = " (--guest changes this)" if role == "user" else ""
+            lines.append(f"A placeholder, and so no {role}: {', '.join(map(repr, values))}{advice}")
         if self.min_rating is not None:
             lines.append(f"Ratings below {self.min_rating:g} count as seen but not liked (--min-rating moves this)")
         if self.untimed:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import stacked_columns
@@ -41,6 +43,8 @@ def joined(old: Log, new: Log) -> Log:
 
     An event of `new` that `old` already has, at the same time, is not added again.
     """
+    if new.reading.users_are_lines:
+        new = replace(new, users=_numbered_after(old.users, len(new.users)))
     users = _with_new_ids(old.users, new.users, "user")
     catalogue = _joined_catalogue(old, new)
     old, new = old.grouped(), under_items(new.grouped(), catalogue)
@@ -63,6 +67,12 @@ def joined(old: Log, new: Log) -> Log:
         untimed, edge = (slice(len(old)), np.nanmin) if old.times is None else (slice(len(old), None), np.nanmax)
         both.times[untimed] = edge(both.times)
     return both.grouped(rows_break_ties=True)
+
+
+def _numbered_after(users: Ids, count: int) -> Ids:
+    """Each file numbers its baskets from 1, but they are not the same baskets."""
+    numbers = users.text.filter(pc.match_substring_regex(users.text, "^[0-9]{1,18}$")).cast(pa.int64())
+    return Ids(pa.array(np.arange(count) + (pc.max(numbers).as_py() or 0) + 1))
 
 
 def _with_new_ids(old: Ids, new: Ids, role: str) -> Ids:

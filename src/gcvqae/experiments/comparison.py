@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from gcvqae.experiments.report import render
 from gcvqae.io.files import NOWHERE, FilePath, Origin, make_folder, replacing
 from gcvqae.io.results import Result, trec_ids, write_tables
 from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.support.places import place_of
 
 
 def _p_value_text(p: float | None) -> str:
@@ -101,7 +101,7 @@ class Comparison:
 
     def write(self, path: FilePath) -> None:
         """As JSON, or as a table by its extension."""
-        if Path(path).suffix.lower() == ".json":
+        if place_of(path).suffix.lower() == ".json":
             self._write_text(path, json.dumps(self.to_dict(), indent=1))
         else:
             write_tables([pa.Table.from_pylist(self.rows())], path, self._origin)
@@ -119,12 +119,12 @@ class Comparison:
                 "item_id": items.take(outcome.lists[rows, places]),
                 "rank": places + 1,
             }
-            write_tables([pa.table(lists)], Path(folder, f"{name}.trec"), self._origin)
+            write_tables([pa.table(lists)], place_of(folder) / f"{name}.trec", self._origin)
         targets = self.holdout.wanted
         target_users = trec_ids(users.take(entry_rows(targets)))
         target_items = trec_ids(items.take(targets.indices))
         pairs = zip(target_users, target_items, strict=True)
-        self._write_text(Path(folder, "qrels.txt"), "".join(f"{user} 0 {item} 1\n" for user, item in pairs))
+        self._write_text(place_of(folder) / "qrels.txt", "".join(f"{user} 0 {item} 1\n" for user, item in pairs))
 
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML file."""

@@ -9,6 +9,7 @@ from typing import Any
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, Origin, check_output, replacing
 from gcvqae.io.locks import locked
+from gcvqae.support.places import path_on_disk
 
 _MARK, _MARK_PLACE = b"gcvq", slice(68, 72)  # SQLite's application id, which tells a study from any other database
 
@@ -20,7 +21,7 @@ def study_storage(path: FilePath | None, origin: Origin) -> Iterator[Any]:
         yield None
         return
     optuna, sqlalchemy = require("optuna", "tune"), require("sqlalchemy", "tune")
-    file = Path(path).expanduser().resolve()
+    file = path_on_disk(path).resolve()
     check_output(path, origin)
     try:
         with locked(path):

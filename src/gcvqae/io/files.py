@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.locks import companion, locked
 from gcvqae.support.access import Readers, SourceFile, are_among, drop_access_list, readers_of
+from gcvqae.support.places import BucketPath, Place, Url, place_of
 
-FilePath = str | os.PathLike[str]
+FilePath = str | os.PathLike[str] | BucketPath
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Origin:
 
     files: tuple[SourceFile, ...] = ()
     # The rest is for models, and `io.model_file` acts on it.
-    based_on: frozenset[Path] = frozenset()  # model files that this goes on from
-    saved_to: frozenset[Path] = frozenset()
+    based_on: frozenset[Place] = frozenset()  # model files that this goes on from
+    saved_to: frozenset[Place] = frozenset()
     checksums: frozenset[str] = frozenset()  # what those files held then
     job: str = ""  # the training run, which names its checkpoints
     interrupted: bool = False  # by Ctrl-C, in this process
@@ -39,7 +41,7 @@ class Origin:
         return replace(self, files=tuple(files.values()))
 
     def loaded(self, path: FilePath, checksum: str) -> "Origin":
-        model = Path(path).expanduser()
+        model = place_of(path)
         places = {model.absolute(), model.resolve()}  # a link may come to point elsewhere
         origin = self.including(SourceFile.at(model))
         return replace(origin, based_on=self.based_on | places, checksums=self.checksums | {checksum})
@@ -66,24 +68,27 @@ def _files_in(sources: tuple[Any, ...] | list[Any]) -> Iterator[SourceFile]:
                 yield file if isinstance(file, SourceFile) else SourceFile.at(Path(file))
         elif isinstance(source, list | tuple) and not set(map(type, source)) <= {str, int}:  # ids may be many
             yield from _files_in(source)
-        elif isinstance(source, Path) and source.exists():
+        elif isinstance(source, Url) or (isinstance(source, Path) and source.exists()):
             yield SourceFile.at(source)
 
 
-def check_output(path: FilePath, origin: Origin | list[Path] = NOWHERE) -> None:
+def check_output(path: FilePath, origin: Origin | list[Place] = NOWHERE) -> None:
     """Refuse a place that cannot be written, before any work is spent on it."""
     origin = origin if isinstance(origin, Origin) else NOWHERE.including(origin)
-    target = Path(path).expanduser().resolve()
+    path = place_of(path)
+    target = path.resolve()
     if target.exists() and not target.is_file():
         raise GcvqaeError(f"Cannot write {path}: it is not a regular file. Give a file name.")
+    if any(is_same_file(target, file) for file in origin.files):
+        raise GcvqaeError(f"{path} is an input, and writing there would destroy it. Give another name.")
+    if isinstance(target, BucketPath):
+        return  # the bucket's own rules say who may read and write
     if not target.parent.is_dir():
         raise GcvqaeError(f"Cannot write {path}: there is no folder {target.parent}.")
     if not os.access(target.parent, os.W_OK):
         raise GcvqaeError(f"Cannot write {path}: its folder is read-only.")
     if not target.exists():
         return
-    if any(os.path.exists(file) and target.samefile(file) for file in origin.files):  # noqa: PTH110 (never raises)
-        raise GcvqaeError(f"{path} is an input, and writing there would destroy it. Give another name.")
     readers = readers_of(target)
     for file in origin.files:
         # Keeping the file's permissions would leak, and narrowing them would cut off a server without a word.
@@ -94,35 +99,55 @@ def check_output(path: FilePath, origin: Origin | list[Path] = NOWHERE) -> None:
             )
 
 
+def is_same_file(target: Place, file: str) -> bool:
+    if isinstance(target, BucketPath):
+        return str(target) == file
+    return target.exists() and os.path.exists(file) and target.samefile(file)  # noqa: PTH110 (never raises)
+
+
 @contextmanager
 def replacing(path: FilePath, origin: Origin = NOWHERE) -> Iterator[Path]:
     """A scratch file that takes the place of `path` only once it is whole and on disk."""
+    path = place_of(path)
     check_output(path, origin)
-    target = Path(path).expanduser().resolve()
     try:
-        with locked(path), _scratch_folder(target) as folder:
-            scratch = folder / "new"
-            scratch.touch()
-            usual_mode = scratch.stat().st_mode
+        with _uploading(path) if isinstance(path, BucketPath) else _replacing_on_disk(path, origin) as scratch:
             yield scratch
-            with scratch.open("rb+") as file:
-                if target.exists():
-                    check_output(path, origin)  # it may have appeared meanwhile
-                    _copy_access(target, scratch)
-                else:
-                    scratch.chmod(usual_mode)  # the writer may have put a file of its own in its place
-                    _restrict(scratch, origin.readers)
-                os.fsync(file.fileno())
-            scratch.replace(target)
-            _sync_folder(target.parent)
     except OSError as error:
         raise GcvqaeError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def _uploading(target: BucketPath) -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        yield Path(folder, "new")
+        target.upload(Path(folder, "new"))
+
+
+@contextmanager
+def _replacing_on_disk(path: Path, origin: Origin) -> Iterator[Path]:
+    target = path.resolve()
+    with locked(path), _scratch_folder(target) as folder:
+        scratch = folder / "new"
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
+        yield scratch
+        with scratch.open("rb+") as file:
+            if target.exists():
+                check_output(path, origin)  # it may have appeared meanwhile
+                _copy_access(target, scratch)
+            else:
+                scratch.chmod(usual_mode)  # the writer may have put a file of its own in its place
+                _restrict(scratch, origin.readers)
+            os.fsync(file.fileno())
+        scratch.replace(target)
+        _sync_folder(target.parent)
+
+
 def make_folder(path: FilePath, origin: Origin) -> None:
     """A folder for results. One that exists stays as it is."""
-    folder = Path(path).expanduser()
-    if not folder.is_dir():
+    folder = place_of(path)
+    if isinstance(folder, Path) and not folder.is_dir():  # a bucket has none to make
         folder.mkdir(parents=True, exist_ok=True)
         _restrict(folder, origin.readers)
 

@@ -1,7 +1,6 @@
 """Opening a model file of any released format."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from gcvqae.io.saved_model import (
     unusable_refused,
 )
 from gcvqae.io.tensor_file import TensorFile
+from gcvqae.support.places import place_of
 
 _LARGEST_WEIGHT = 1e15  # so that no sum of squares overflows
 _HELD_HISTORY_BYTES = 2**25  # up to this, holding them costs less than depending on the file
@@ -25,7 +25,8 @@ _HELD_HISTORY_BYTES = 2**25  # up to this, holding them costs less than dependin
 
 def read_model(path: FilePath) -> tuple[SavedModel, str]:
     """The file's contents and its checksum. All of it is checked now, and large histories are read again if wanted."""
-    if not Path(path).expanduser().is_file():
+    path = place_of(path)
+    if not path.is_file():
         raise GcvqaeError(f"There is no model file {path}.")
     file = TensorFile(path)
     if file.metadata.get("format") != FORMAT:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.text import say
+from gcvqae.support.places import BucketPath, place_of
 
 
 def companion(target: Path, kind: str) -> Path:
@@ -17,11 +18,15 @@ def companion(target: Path, kind: str) -> Path:
 
 
 @contextmanager
-def locked(path: str | os.PathLike[str]) -> Iterator[None]:
+def locked(path: str | os.PathLike[str] | BucketPath) -> Iterator[None]:
     """Wait for any other writer of `path`. A thread may nest this, and a process that dies lets go."""
     from filelock import FileLock, Timeout
 
-    lock_file = companion(Path(path).expanduser().resolve(), "lock")
+    path = place_of(path)
+    if isinstance(path, BucketPath):  # it has no locks
+        yield
+        return
+    lock_file = companion(path.resolve(), "lock")
     lock = FileLock(lock_file, mode=0o666, is_singleton=True)  # whoever may replace the file must be able to wait
     try:
         try:

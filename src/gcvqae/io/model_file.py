@@ -2,21 +2,21 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
-from gcvqae.io.files import FilePath, Origin, check_output
+from gcvqae.io.files import FilePath, Origin, check_output, is_same_file
 from gcvqae.io.locks import locked
 from gcvqae.io.saved_model import FORMAT
 from gcvqae.io.tensor_file import LARGEST_HEADER, Metadata
 from gcvqae.io.text import say
 from gcvqae.kernels.arrays import Arrays
+from gcvqae.support.places import Place, place_of, source_of
 
 
 class Saved(NamedTuple):
-    path: Path  # not the one asked for, if an interrupted model went beside it
+    path: Place  # not the one asked for, if an interrupted model went beside it
     checksum: str
     origin: Origin  # to use from now on
 
@@ -25,15 +25,18 @@ def _starts_as_safetensors(start: bytes) -> bool:
     return start[4:10] == b'\0\0\0\0{"'
 
 
-def is_meant_as_model(path: Path) -> bool:
+def is_meant_as_model(name: str) -> bool:
     """Whether a command that takes a model or a log should open this as a model."""
+    path = source_of(name)
+    if not isinstance(path, Place):
+        return False
     if path.suffix == ".gcvqae" or not path.is_file():
         return path.suffix == ".gcvqae"
     with path.open("rb") as file:
         return _starts_as_safetensors(file.read(10))
 
 
-def _own_metadata(path: Path) -> Metadata | None:
+def _own_metadata(path: Place) -> Metadata | None:
     """None for a file that is not ours. A model of ours whose header is damaged has no metadata."""
     with path.open("rb") as file:
         start = file.read(10)
@@ -49,19 +52,20 @@ def _own_metadata(path: Path) -> Metadata | None:
     return metadata if isinstance(metadata, dict) and metadata.get("format") == FORMAT else None
 
 
-def _leads_to(places: frozenset[Path], target: Path) -> bool:
+def _leads_to(places: frozenset[Place], target: Place) -> bool:
     return any(place.resolve() == target for place in places)
 
 
-def _apart_from(origin: Origin, target: Path) -> Origin:
+def _apart_from(origin: Origin, target: Place) -> Origin:
     """A model may replace the file that it came from, which is then no input."""
     if not target.exists() or not _leads_to(origin.based_on, target):
         return origin
-    return replace(origin, files=tuple(file for file in origin.files if Path(file).resolve() != target))
+    return replace(origin, files=tuple(file for file in origin.files if not is_same_file(target, file)))
 
 
 def check_model_output(path: FilePath, origin: Origin) -> None:
-    target = Path(path).expanduser().resolve()
+    path = place_of(path)
+    target = path.resolve()
     check_output(path, _apart_from(origin, target))
     if not target.exists():
         return
@@ -81,7 +85,7 @@ def check_model_output(path: FilePath, origin: Origin) -> None:
 
 
 def write(path: FilePath, arrays: Arrays, metadata: Metadata, origin: Origin) -> Saved:
-    path = Path(path).expanduser()
+    path = place_of(path)
     check_output(path)
     with locked(path):
         check_model_output(path, origin)
@@ -95,12 +99,12 @@ def write(path: FilePath, arrays: Arrays, metadata: Metadata, origin: Origin) ->
     return saved
 
 
-def _holds_another_model(path: Path, origin: Origin) -> bool:
+def _holds_another_model(path: Place, origin: Origin) -> bool:
     metadata = _own_metadata(path.resolve()) if path.exists() else None
     return bool(metadata and metadata.get("checksum") not in origin.checksums)
 
 
-def _write(path: Path, arrays: Arrays, metadata: Metadata, origin: Origin) -> Saved:
+def _write(path: Place, arrays: Arrays, metadata: Metadata, origin: Origin) -> Saved:
     target = path.resolve()
     checksum = tensor_file.write(path, arrays, metadata, _apart_from(origin, target))
     after = replace(origin, saved_to=origin.saved_to | {target}, checksums=origin.checksums | {checksum})

@@ -19,6 +19,7 @@ from gcvqae.data.spreadsheet import guard_formulas
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 from gcvqae.io.text import printable
+from gcvqae.support.places import place_of
 
 _SHOWN_ROWS = 20
 _FEW_ROWS = 32
@@ -194,14 +195,15 @@ Writer = Callable[[Iterable[pa.Table], BinaryIO], None]
 
 
 def writer_for(path: FilePath) -> Writer:
+    path = place_of(path)
     writers: dict[str, Writer] = {
         ".csv": write_csv,
         ".parquet": _write_parquet,
         ".jsonl": _write_json_lines,
         ".xlsx": _write_workbook,
-        ".trec": partial(write_trec, run_name="_".join(Path(path).stem.split())),
+        ".trec": partial(write_trec, run_name="_".join(path.stem.split())),
     }
-    writer = writers.get(Path(path).suffix.lower())
+    writer = writers.get(path.suffix.lower())
     if writer is None:
         raise GcvqaeError(f"Cannot tell the form of {path}. End its name with one of: {', '.join(writers)}.")
     return writer

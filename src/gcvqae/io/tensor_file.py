@@ -5,13 +5,14 @@ mapped, because a mapped file that someone overwrites would crash the process.
 """
 
 import hashlib
+import io
 import json
 import math
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ import xxhash
 from gcvqae.errors import GcvqaeError
 from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 from gcvqae.kernels.arrays import Arrays
+from gcvqae.support.places import BucketPath, Place, place_of
 from gcvqae.support.threads import parallel_map
 
 Metadata = dict[str, str]
@@ -87,20 +89,32 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+def _opened(path: Place) -> io.FileIO:
+    """A bucket's object is first copied to a file that has no name."""
+    if not isinstance(path, BucketPath):
+        return path.open("rb", buffering=0)
+    copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (the caller closes it)
+    path.download(copy)
+    copy.seek(0)
+    return copy
+
+
 class TensorFile:
     """It stays open, so a file that is renamed over it changes nothing."""
 
     def __init__(self, path: FilePath) -> None:
-        self.path, self._seeking = path, threading.Lock()
+        self.path, self._seeking = place_of(path), threading.Lock()
         self._digests: dict[str, list[str]] = {}
         try:
-            self._file = Path(path).expanduser().open("rb", buffering=0)
+            self._file = _opened(self.path)
             weakref.finalize(self, self._file.close)
             self._read_header()
+        except GcvqaeError:
+            raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             reason = getattr(error, "strerror", None) or error
             raise GcvqaeError(
-                f"{path} is not a gcvqae model file, or it is cut short or damaged ({reason})."
+                f"{self.path} is not a gcvqae model file, or it is cut short or damaged ({reason})."
             ) from error
 
     def _read_header(self) -> None:

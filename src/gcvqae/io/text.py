@@ -5,6 +5,8 @@ import sys
 import unicodedata
 from typing import Any
 
+from gcvqae.errors import without_passwords
+
 _STEERING = ("Cc", "Cf", "Cs", "Zl", "Zp")
 # Unicode files these under formatting too, but words are misspelt without them: the joiners of Persian, Indic scripts
 # and emoji, Mongolian's vowel separator, and the signs that stand over Arabic, Syriac and Kaithi numbers.
@@ -20,12 +22,12 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def printable(value: Any) -> str:
-    """A value as text that cannot steer a terminal."""
+    """A value as text that cannot steer a terminal, and shows no URL's password."""
     if value is None:
         return ""
     if isinstance(value, float):
         return f"{value:.4f}"
-    return _FLAG_OR_NOT_PLAIN.sub(_escaped, str(value))
+    return _FLAG_OR_NOT_PLAIN.sub(_escaped, without_passwords(str(value)))
 
 
 def say(*lines: str) -> None:

@@ -11,11 +11,13 @@ import pyarrow as pa
 from gcvqae.data.account import Reading
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.log import Log
+from gcvqae.data.reading.frames import is_frame
 from gcvqae.data.reading.names import name_fit, plain
 from gcvqae.errors import GcvqaeError
+from gcvqae.support.places import Url, names_remote_data
 
 _FILE_ENDINGS = (
-    *(".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".gz", ".parquet", ".pq"),
+    *(".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zst"),
     *(".json", ".jsonl", ".ndjson", ".xls", ".xlsx", ".db", ".sqlite", ".sqlite3"),
 )
 _MOST_COLUMNS = 1000
@@ -36,7 +38,8 @@ def form_of(value: Any, items: Ids, reading: Reading) -> Form:
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return Form.SEVERAL if pa.types.is_nested(value.type) else Form.IDS
     if isinstance(value, str):  # a mistyped file name must fail, not pass for an unknown item
-        is_like_file = _has_file_ending(value) or os.path.exists(value)  # noqa: PTH110 (Path raises on odd text)
+        is_like_file = _has_file_ending(value) or names_remote_data(value)
+        is_like_file = is_like_file or os.path.exists(value)  # noqa: PTH110 (Path raises on odd text)
         return Form.TABLE if is_like_file and items.find([value])[0] == UNKNOWN else Form.IDS
     if isinstance(value, Mapping):
         return Form.TABLE if _is_dict_of_columns(value, reading) else Form.PER_USER
@@ -91,8 +94,7 @@ def _is_one_id(value: Any) -> bool:
 
 
 def _is_table(value: Any) -> bool:
-    is_frame = hasattr(type(value), "columns") or hasattr(value, "tocoo") or hasattr(value, "read_all")
-    return is_frame or isinstance(value, Log | os.PathLike)
+    return is_frame(value) or isinstance(value, Log | os.PathLike | Url) or hasattr(type(value), "tocoo")
 
 
 def _has_file_ending(text: str) -> bool:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,17 +18,26 @@ from gcvqae.scoring.rules import rule_texts
 from gcvqae.scoring.top_lists import Lists, Queries
 
 
-@dataclass
+class NamedItems(NamedTuple):
+    """Under one model's indices."""
+
+    for_everyone: list[np.ndarray]  # masks over the catalogue
+    per_user: list[tuple[Ids, SparseRows]]
+
+
 class Filter:
     """Items named for everyone, and items named user by user."""
 
-    resolver: IdResolver
-    name: str  # "allow" or "deny"
-    for_everyone: list[np.ndarray] = field(default_factory=list)  # masks over the catalogue
-    per_user: list[tuple[Ids, SparseRows]] = field(default_factory=list)
+    def __init__(self, resolver: IdResolver, name: str) -> None:
+        self.resolver, self.name = resolver, name  # "allow" or "deny"
+        self.named = NamedItems([], [])
 
     def add(self, source: Any) -> None:
         """Item ids, a mapping of users to item ids, a table of either kind, or a collection of such."""
+        if isinstance(source, NamedItems):
+            self.named.for_everyone.extend(source.for_everyone)
+            self.named.per_user.extend(source.per_user)
+            return
         source = rewindable(source)
         form = self.resolver.form_of(source)
         if form is Form.IDS:
@@ -49,12 +57,18 @@ class Filter:
             if loose_ids:
                 self._add_ids(loose_ids)
 
+    def add_pairs(self, users: pa.ChunkedArray, items: pa.ChunkedArray) -> None:
+        """Of ids as text. In an allow list, no pair at all means that nobody may have anything."""
+        lists = pa.table({"user": users, "item": items}).drop_null().group_by("user").aggregate([("item", "list")])
+        by_user = dict(zip(lists["user"].to_pylist(), lists["item_list"].to_pylist(), strict=True))
+        self._add_per_user(self.resolver.of_mapping(by_user), n_named=0)
+
     def rows_for(self, batch: UserBatch) -> list[SparseRows]:
-        wanted = batch.ids.to_pylist() if self.per_user else []
-        return [items.take(users.find(wanted)) for users, items in self.per_user]
+        wanted = batch.ids.to_pylist() if self.named.per_user else []
+        return [items.take(users.find(wanted)) for users, items in self.named.per_user]
 
     def warn_of_strangers(self, batch: UserBatch) -> None:
-        for users, _ in self.per_user:
+        for users, _ in self.named.per_user:
             if len(users) and not self.resolver.knows_any(users, batch):
                 _warn(f"None of the users in one {self.name} list is known to the model or the request.")
 
@@ -62,12 +76,12 @@ class Filter:
         indices = self.resolver.items.find(ids)
         mask = np.zeros(len(self.resolver.items), bool)
         mask[indices[indices != UNKNOWN]] = True
-        self.for_everyone.append(mask)
+        self.named.for_everyone.append(mask)
         if len(ids) and not mask.any():
             _warn(f"None of the items in one {self.name} list is known to the model.")
 
     def _add_per_user(self, listed: UserBatch, n_named: int) -> None:
-        self.per_user.append((Ids(listed.ids), listed.histories.seen))
+        self.named.per_user.append((Ids(listed.ids), listed.histories.seen))
         if n_named and not len(listed.histories.item_indices):
             _warn(f"None of the items in one {self.name} list is known to the model.")
 
@@ -128,9 +142,13 @@ class Filters:
         for kind, sources in ((self.allow, limits.allow), (deny, limits.deny)):
             if sources is not None:
                 kind.add(sources)
-                kind.warn_of_strangers(batch)
+                if not isinstance(sources, NamedItems):  # whose users may be in another share of the job
+                    kind.warn_of_strangers(batch)
         self.denials = [deny] if limits.standing_deny is None else [deny, limits.standing_deny]
-        masks = [*self.allow.for_everyone, *(~mask for denial in self.denials for mask in denial.for_everyone)]
+        masks = [
+            *self.allow.named.for_everyone,
+            *(~mask for denial in self.denials for mask in denial.named.for_everyone),
+        ]
         if limits.only or limits.except_:
             passing = resolver.rulebook.passing(rule_texts(limits.only), rule_texts(limits.except_))
             masks.append(passing.allowed)

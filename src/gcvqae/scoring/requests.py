@@ -1,5 +1,6 @@
 """Who a request is for. This is the one place where ids become indices at query time."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -123,7 +124,7 @@ class IdResolver:
             return self.of_mapping(history)
         if form is Form.SEVERAL:
             history = as_list(history)
-            if not all(isinstance(part, str) or hasattr(part, "__fspath__") for part in history):
+            if not all(isinstance(part, str | os.PathLike) for part in history):
                 raise GcvqaeError("A history is a flat list of item ids, a dict of users to such lists, or a log.")
         return self.of_log(self.read(history))
 

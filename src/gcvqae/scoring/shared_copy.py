@@ -52,4 +52,4 @@ def _without_values(reading: Reading) -> Reading:
     kept = [
         text for text, (column, _, _) in conditions if column == event_column or name_fit(column, "event") is not None
     ]
-    return reading.model_copy(update={"where": tuple(kept)})
+    return reading.model_copy(update={"where": tuple(kept), "guests": ()})

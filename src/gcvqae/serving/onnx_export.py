@@ -4,7 +4,6 @@ import json
 import logging
 import warnings
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, check_output, replacing
 from gcvqae.io.text import say
 from gcvqae.recommender import Recommender
+from gcvqae.support.places import Place, place_of
 
 PADDING = -1
 _LARGEST_BYTES = 2**31 - 2**24  # of one protobuf message
@@ -59,7 +59,7 @@ class _Graph(nn.Module):
         return torch.where(likes.lengths[:, None] > 0, self.scorer.score(likes), self.popularity)
 
 
-def export_onnx(recommender: Recommender, path: FilePath) -> Path:
+def export_onnx(recommender: Recommender, path: FilePath) -> Place:
     """Write the model as ONNX, and its item ids beside it as a JSON list. Returns the path of the ids.
 
     The input `histories` is int64, batch x length, of places in that list, padded with -1. The output `scores` is
@@ -78,7 +78,8 @@ def export_onnx(recommender: Recommender, path: FilePath) -> Path:
     program = _traced(_Graph(shared))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    ids_path = Path(path).with_suffix(".items.json")
+    path = place_of(path)
+    ids_path = path.with_name(f"{path.stem}.items.json")
     with replacing(ids_path, recommender.origin) as ids_scratch, replacing(path, recommender.origin) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
         ids_scratch.write_text(json.dumps(shared.items, ensure_ascii=False), encoding="utf-8")

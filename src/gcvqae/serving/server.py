@@ -11,7 +11,6 @@ import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
@@ -24,6 +23,7 @@ from gcvqae.serving.app import create_app
 from gcvqae.serving.gate import KEY_VARIABLE, is_loopback
 from gcvqae.serving.metrics import Metrics
 from gcvqae.serving.watching import LiveModel, logger, version_of
+from gcvqae.support.places import Place
 from gcvqae.support.threads import limit_threads
 
 try:
@@ -45,7 +45,7 @@ _LOGGING = {
 
 
 def run_server(
-    path: Path,
+    path: Place,
     host: str,
     port: int,
     *,
@@ -54,7 +54,7 @@ def run_server(
     keep_alive: int,
     device: str | None,
     threads: int | None,
-    deny: Path | None = None,
+    deny: Place | None = None,
 ) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
     if not key and not is_loopback(host):

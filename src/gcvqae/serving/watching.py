@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from gcvqae.data.ids import UNKNOWN
@@ -12,8 +11,10 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.recommender import Recommender, load
 from gcvqae.scoring.filters import read_filter
 from gcvqae.serving.metrics import Metrics
+from gcvqae.support.places import BucketPath, Place
 
 _POLL_SECONDS = 0.2
+_POLLS_PER_REQUEST = 10  # a bucket charges for each
 _FIRST_RETRY_POLLS, _LAST_RETRY_POLLS = 10, 1500
 logger = logging.getLogger("gcvqae.serving")
 
@@ -25,7 +26,7 @@ def version_of(model: Recommender) -> str:
 class _WatchedFile:
     """It is read once it has stayed the same for one poll, since a copy takes time."""
 
-    def __init__(self, path: Path, read: Callable[[], None], on_change: Callable[[str | None], None]) -> None:
+    def __init__(self, path: Place, read: Callable[[], None], on_change: Callable[[str | None], None]) -> None:
         """`on_change` is told why a changed file was refused, or None if it was taken."""
         self.path, self.read, self.on_change = path, read, on_change
         self.error: str | None = None
@@ -35,14 +36,18 @@ class _WatchedFile:
 
     def _stamp(self) -> tuple[int, ...] | None:
         try:
+            if isinstance(self.path, BucketPath):
+                return self.path.stat()
             status = self.path.stat()
-        except OSError:
+        except (OSError, GcvqaeError):
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def poll(self) -> None:
-        stamp = self._stamp()
         self.polls += 1
+        if isinstance(self.path, BucketPath) and self.polls % _POLLS_PER_REQUEST:
+            return
+        stamp = self._stamp()
         if stamp == self.previous != self.stamp:
             self.stamp = stamp
             self.polls, self.retry_at = 0, _FIRST_RETRY_POLLS
@@ -65,7 +70,7 @@ class _WatchedFile:
 
 
 class LiveModel:
-    def __init__(self, path: Path, device: str | None, metrics: Metrics, deny: Path | None = None) -> None:
+    def __init__(self, path: Place, device: str | None, metrics: Metrics, deny: Place | None = None) -> None:
         self.path, self.device, self.metrics = path, device, metrics
         self.stopped = threading.Event()
         self._denied: Any = None  # kept as ids, for the models to come
@@ -90,7 +95,7 @@ class LiveModel:
         self.metrics.model.clear()
         self.metrics.model.labels(model.options.name, version_of(model)).set(1)
 
-    def _read_denied(self, path: Path) -> None:
+    def _read_denied(self, path: Place) -> None:
         denied = read_filter(path, self.current.resolver)
         self.current, self._denied = self.current.denying(denied), denied
         items = denied.items if isinstance(denied, Log) else denied.to_pylist()

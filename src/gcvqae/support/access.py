@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+from gcvqae.support.places import Url
+
 # Those who may read a file besides its owner: ("user" or "group", its number), or None for everyone.
 Readers = frozenset[tuple[str, int]] | None
 OWNER_ONLY: Readers = frozenset()
@@ -47,12 +49,16 @@ def are_among(readers: Readers, allowed: Readers) -> bool:
 
 
 class SourceFile(str):
-    """An absolute path that remembers who could read the file then, in case it is moved or deleted later."""
+    """An absolute path or a URL that remembers who could read the file then, in case it is moved or deleted later."""
 
     readers: Readers = OWNER_ONLY
 
     @classmethod
-    def at(cls, path: Path) -> "SourceFile":
+    def at(cls, path: Path | Url) -> "SourceFile":
+        if isinstance(path, Url):  # its readers are no users of this machine
+            source = cls(path)
+            source.readers = None
+            return source
         source = cls(path.absolute())
         with suppress(OSError):  # a file that has gone counts as private
             if not stat.S_ISREG(path.stat().st_mode):  # a pipe's mode says nothing about what comes through it
@@ -65,7 +71,7 @@ class SourceFile(str):
 _opened: ContextVar[list[SourceFile]] = ContextVar("opened")
 
 
-def note_reading(path: Path) -> SourceFile:
+def note_reading(path: Path | Url) -> SourceFile:
     source = SourceFile.at(path)
     _opened.get([]).append(source)
     return source

@@ -15,6 +15,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath
 from gcvqae.io.text import say
+from gcvqae.support.places import path_on_disk
 from gcvqae.training.distributed import ProcessGroup, Tensors
 
 SECONDS_APART = 5.0
@@ -28,7 +29,7 @@ class Checkpoints:
     """
 
     def __init__(self, folder: FilePath | None = None, job: str = "", processes: ProcessGroup | None = None) -> None:
-        self.folder = None if folder is None else Path(folder).expanduser()
+        self.folder = None if folder is None else path_on_disk(folder)
         self.job, self.processes, self.stage = job, processes or ProcessGroup(), 0
         self.due, self.failed = time.monotonic() + SECONDS_APART, False
         if self.folder and self.processes.leads and self.folder.exists() and not self.folder.is_dir():

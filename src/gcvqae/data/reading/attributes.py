@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcvqae.data.reading.numbers import numbers_or_none
+from gcvqae.data.reading.table import flattened, is_list
+from gcvqae.data.reading.times import read_times
+from gcvqae.errors import GcvqaeError
 
 Kind = Literal["words", "categories", "number", "vector", "unused"]
 _SAMPLED_CELLS = 1000
@@ -46,18 +49,12 @@ def folded(texts: pa.Array) -> pa.Array:
 
 def values_in(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Every value, folded, and the item of each. A cell may hold a list, or several values with | between them."""
-    if not _is_list(column.type):
+    if not is_list(column.type):
         column = pc.split_pattern(column.cast(pa.large_string()), "|")
     items, values = flattened(column)
     values = folded(values.cast(pa.large_string()))
     is_value = pc.greater(pc.binary_length(values), 0).fill_null(False)
     return items[is_value.to_numpy(zero_copy_only=False)], values.filter(is_value)
-
-
-def flattened(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The place of each member's list, and the members."""
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    return np.arange(len(lists)).repeat(lengths), lists.flatten()
 
 
 def numbers_in(column: pa.Array) -> np.ndarray | None:
@@ -68,17 +65,17 @@ def numbers_in(column: pa.Array) -> np.ndarray | None:
     if numbers is not None:
         return numbers
     try:
-        seconds = column.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
-    except pa.ArrowException:
+        times = read_times(pa.chunked_array([column]), np.ones(len(column), bool), "", None)
+    except (GcvqaeError, pa.ArrowException):
         return None
-    return numbers_or_none(seconds)
+    return None if np.isnan(times).all() else times
 
 
 def vectors_in(column: pa.Array) -> np.ndarray | None:
     """Items x dimensions with zeros for a blank, or None unless every cell holds as many fractions as the others."""
     if pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
         column = pc.split_pattern_regex(pc.utf8_trim(column, "[]{}() \t\r\n"), _BETWEEN_NUMBERS)
-    if not _is_list(column.type):
+    if not is_list(column.type):
         return None
     sizes = pc.list_value_length(column).drop_null().unique().to_pylist()
     if len(sizes) != 1 or sizes[0] < _SHORTEST_VECTOR:
@@ -95,11 +92,7 @@ def vectors_in(column: pa.Array) -> np.ndarray | None:
     return vectors
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
 def _is_readable(kind: pa.DataType) -> bool:
-    member = kind.value_type if _is_list(kind) else kind
+    member = kind.value_type if is_list(kind) else kind
     is_bytes = pa.types.is_binary(member) or pa.types.is_large_binary(member) or pa.types.is_fixed_size_binary(member)
     return not (is_bytes or pa.types.is_nested(member))

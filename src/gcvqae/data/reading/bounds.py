@@ -1,39 +1,42 @@
 """Reading what has no known size, such as compressed text or a pipe, without running out of memory."""
 
-import gzip
 import io
-import zlib
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from gcvqae.errors import GcvqaeError
 from gcvqae.support import memory
 
-LONGEST_LINE = 1 << 24
-GZIP_MARK = b"\x1f\x8b"
+_MAX_THREADS = 8  # one thread feeds them, and keeps no more than these busy
 _LEAST_BYTES_PER_ROW = 30
 _WORK_BYTES_PER_ROW = 20  # reading peaks at about this, plus twice the loaded columns
 _ADVICE = "Read a part of the log."
 
-Columns = TypeVar("Columns", bound=list[Any])
+Part = TypeVar("Part")
 
 
 def require_room_for(rows: int) -> None:
     memory.require_memory(_LEAST_BYTES_PER_ROW * rows, f"Reading some {rows:,} rows", _ADVICE)
 
 
-def within_memory(parts: Iterable[Columns]) -> Iterator[Columns]:
+def within_memory(parts: Iterable[Part], columns_of: Callable[[Any], list[Any]] = list) -> Iterator[Part]:
     """Runs of rows as Arrow columns, until there are more than the memory that was free at the start can work on."""
     free = memory.free_bytes()
     rows = size = 0
-    for columns in parts:
+    for part in parts:
+        columns = columns_of(part)
         rows += len(columns[0]) if columns else 0
         size += sum(column.nbytes for column in columns)
         if _WORK_BYTES_PER_ROW * rows + 2 * size > free:
             raise GcvqaeError(
                 f"Reading just the first {rows:,} rows needs all of the {memory.in_units(free)} that is free. {_ADVICE}"
             )
-        yield columns
+        yield part
 
 
 def read_pipe(pipe: IO[bytes]) -> bytes:
@@ -46,34 +49,15 @@ def read_pipe(pipe: IO[bytes]) -> bytes:
     return held.getvalue()
 
 
-def rough_gzip_lines(stream: IO[bytes], size: int) -> int:
-    """By how far its start unpacks, since the size in a gzip file's trailer wraps round at 4 GB."""
-    start = stream.read(1 << 17)
-    unpacker = zlib.decompressobj(wbits=31)
-    text = unpacker.decompress(start, 1 << 21)
-    used = len(start) - len(unpacker.unconsumed_tail) - len(unpacker.unused_data)
-    scale = 1 if unpacker.eof else size // max(used, 1)
-    return text.count(b"\n") * scale
-
-
-class Unpacked(io.RawIOBase):
-    """A gzip stream that refuses an endless line, since a line is held whole."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.file = gzip.GzipFile(fileobj=stream)
-        self.line_length = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        block = self.file.read(min(len(buffer), LONGEST_LINE))
-        last_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
-        if last_end < 0:
-            self.line_length += len(block)
-        else:
-            self.line_length = len(block) - last_end
-        if self.line_length > LONGEST_LINE:
-            raise GcvqaeError(f"The file unpacks to a line of over {LONGEST_LINE >> 20} MB, which is no row of a log.")
-        buffer[: len(block)] = block
-        return len(block)
+def in_parallel(parse: Callable[[str], Part], blocks: Iterator[str]) -> Iterator[Part]:
+    """Like `Executor.map`, but holding only a few blocks at a time."""
+    threads = min(pa.cpu_count(), _MAX_THREADS)
+    # Once it has freed a large array, glibc keeps each block's scratch memory instead of faulting it in again.
+    np.empty(30 << 20, np.uint8)
+    pending: deque[Future[Part]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in blocks:
+            pending.append(pool.submit(parse, block))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -12,16 +12,19 @@ from gcvqae.data.reading.columns import describe, find_column, named_column
 from gcvqae.data.reading.labels import TOTAL, Labels, index_ids, read_ids, read_labels
 from gcvqae.data.reading.names import name_fit, plain
 from gcvqae.data.reading.options import ReadOptions
+from gcvqae.data.reading.placeholders import words_among_numbers
 from gcvqae.data.reading.sources import NotTextError, open_table, unreadable_values_explained
-from gcvqae.data.reading.table import RawTable
+from gcvqae.data.reading.table import Expected, RawTable
 from gcvqae.errors import EmptyLogError, GcvqaeError
+
+_SAMPLED_ROWS, _FEW_TITLES = 10_000, 3
 
 
 @unreadable_values_explained()
 def read_titles(source: Any, **options: Any) -> Catalogue:
     """The items of a file or frame: which must have titles."""
     checked = ReadOptions(**{"layout": "table", **options})
-    table = open_table(source, checked)
+    table = open_table(source, checked, Expected.CATALOGUE)
     catalogue = _catalogue_in(table, checked)
     if catalogue.titles is None:
         raise GcvqaeError(f"Cannot tell which column holds the titles. {describe(table)} Add --title-column NAME.")
@@ -33,7 +36,7 @@ def catalogue_for_log(items: Ids | None, item_name: str, options: ReadOptions) -
     encoding = options.items_encoding or options.encoding
     own = ReadOptions(title_column=options.title_column, encoding=encoding, layout="table")
     try:
-        table = open_table(options.items, own)
+        table = open_table(options.items, own, Expected.CATALOGUE)
         if table.has_header and plain(item_name) in map(plain, table.names):
             own = own.model_copy(update={"item_column": item_name})
         catalogue = _catalogue_in(table, own)
@@ -84,7 +87,7 @@ def _catalogue_in(table: RawTable, options: ReadOptions) -> Catalogue:
     columns = table.load(list(range(len(table.names))))
     labels = read_ids(columns[item], table, table.names[item])
     title_labels = None if title is None else read_labels(columns[title], table, table.names[title])
-    keep = ~labels.blank_rows()
+    keep = ~labels.blank_rows() & ~labels.holding(words_among_numbers(labels))
     if table.separator:
         keep &= ~_rows_of_no_item(labels, title_labels, table.names[item])
     ids, indices = index_ids(labels, keep, as_text=table.separator is not None)
@@ -111,7 +114,7 @@ def _rows_of_no_item(ids: Labels, titles: Labels | None, id_name: str) -> np.nda
 
 def _attribute(column: pa.ChunkedArray, table: RawTable, name: str) -> pa.Array:
     """Text is cleaned as labels are. Numbers, flags, dates and lists of a typed source keep their type."""
-    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view()) or table.separator is not None
+    is_text = column.type in (pa.string(), pa.large_string()) or table.separator is not None
     if not (is_text or pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType)):
         return column.combine_chunks()
     labels = read_labels(column, table, name)
@@ -132,3 +135,12 @@ def commonest_titles(titles: Labels, keep: np.ndarray, item_indices: np.ndarray,
     best = np.full(n_items, -1)
     best[items] = title_indices[first]
     return texts.values.take(pa.array(best, mask=best < 0))
+
+
+def vary_within_items(titles: Labels, keep: np.ndarray, item_indices: np.ndarray) -> bool:
+    """Whether an item's rows mostly differ in their title, as the headlines of reviews do."""
+    sampled = slice(None, None, 1 + len(item_indices) // _SAMPLED_ROWS)
+    texts = titles.values.take(titles.indices[keep][sampled]).to_pylist()
+    pairs = [(item, text) for item, text in zip(item_indices[sampled].tolist(), texts, strict=True) if text]
+    n_items = len({item for item, _ in pairs})
+    return len(set(pairs)) - n_items > max((len(pairs) - n_items) / 2, _FEW_TITLES)

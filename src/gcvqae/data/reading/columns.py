@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
-from gcvqae.data.reading.names import ROLES, name_fit, plain
+from gcvqae.data.reading.names import EVENT_VALUE, REVIEW_TEXT, ROLES, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.shape import is_number
 from gcvqae.data.reading.table import RawTable, shown
@@ -11,10 +12,11 @@ from gcvqae.errors import GcvqaeError
 
 _DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
 _UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
+_OTHER_LAYOUTS = " If each item has a column, add --layout wide. If a row lists items, add --layout lists or baskets."
 
 
 def describe(table: RawTable) -> str:
-    if table.has_header:
+    if table.has_header or not table.sample:
         return f"The columns are {shown(table.names, 30)}."
     return f"No header was found, and the first row is {shown(table.sample[0])}."
 
@@ -43,7 +45,11 @@ def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
 
 
 def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
-    """The position of each role's column. The role "number" is a rating or weight that no name tells apart."""
+    """The position of each role's column.
+
+    The role "number" is a rating or weight that no name tells apart.
+    The role "value" is a rating in those events whose kind says so.
+    """
     given = {role: getattr(options, f"{role}_column") for role in ROLES}
     asked = {role: wanted for role, wanted in given.items() if wanted is not None}
     if options.items is not None:
@@ -56,14 +62,20 @@ def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
     open_roles = [role for role in ROLES if role not in asked]
     if table.has_header:
         _choose_by_name(table, chosen, open_roles)
+    elif table.layout != "table":
+        chosen = {"user": 0, "item": 1} | chosen
+        if table.layout == "wide" and {"rating", "weight"} <= set(open_roles):
+            chosen["number"] = 2
     else:
         _choose_by_position(table, chosen, open_roles)
     missing = [role for role in ("user", "item") if role not in chosen]
     if missing:
         fix = " ".join(f"--{role}-column NAME" for role in missing)
         no_header = ", or --no-header if that row is data" if table.has_header and table.separator else ""
+        layouts = _OTHER_LAYOUTS if "item" in missing and len(table.names) > 2 else ""
         raise GcvqaeError(
-            f"Cannot tell which column holds the {' and the '.join(missing)}. {describe(table)} Add {fix}{no_header}."
+            f"Cannot tell which column holds the {' and the '.join(missing)}. {describe(table)} "
+            f"Add {fix}{no_header}.{layouts}"
         )
     if chosen["user"] == chosen["item"]:
         raise GcvqaeError("--user-column and --item-column must be different columns.")
@@ -75,16 +87,41 @@ def _free(table: RawTable, chosen: dict[str, int]) -> list[int]:
 
 
 def _choose_by_name(table: RawTable, chosen: dict[str, int], open_roles: list[str]) -> None:
-    is_ranking = {"score", "rank"} <= set(map(plain, table.names))  # its scores are not ratings
+    table = replace(table, names=_short_names(table, chosen))
+    names = list(map(plain, table.names))
+    misleading = set()
+    if {"score", "rank"} <= set(names):  # a ranking's scores are not ratings
+        misleading.add("score")
+    if any(map(REVIEW_TEXT.fullmatch, names)) and any(name_fit(name, "item") in (0, 1, 2) for name in names):
+        misleading.add("title")  # that of the review
     for role in open_roles:
-        free = [place for place in _free(table, chosen) if not (is_ranking and plain(table.names[place]) == "score")]
-        place = named_column(table, role, free)
+        place = named_column(table, role, [place for place in _free(table, chosen) if names[place] not in misleading])
         if place is not None:
             chosen[role] = place
+    values = [place for place in _free(table, chosen) if EVENT_VALUE.fullmatch(names[place])]
+    if values and "event" in chosen and "rating" in open_roles and "rating" not in chosen:
+        chosen["value"] = values[0]
     missing = {"user", "item"} - set(chosen)
     free = _free(table, chosen)
     if len(table.names) == 2 and len(missing) == len(free) == 1:
         chosen[missing.pop()] = free[0]
+
+
+def _short_names(table: RawTable, chosen: dict[str, int]) -> list[str]:
+    """The fields of a record that holds the user or the item go by their own names: product_id, and rating too."""
+    names = table.names
+    for role in ("user", "item"):
+        if role in chosen or all(name_fit(name, role) is None for name in names):
+            fields = [name.rpartition(".")[2] for name in names]
+            place = chosen.get(role, _best_fit(fields, role))
+            record = "" if place is None else names[place].removesuffix(fields[place])
+            names = [name.removeprefix(record) for name in names]
+    return names
+
+
+def _best_fit(names: list[str], role: str) -> int | None:
+    fits = [(name_fit(name, role), place) for place, name in enumerate(names)]
+    return min((pair for pair in fits if pair[0] is not None), default=(None, None))[1]
 
 
 def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: list[str]) -> None:

@@ -13,6 +13,7 @@ from gcvqae.data.log import Log
 from gcvqae.data.merging import with_catalogue
 from gcvqae.data.reading.catalogues import catalogue_for_log
 from gcvqae.data.reading.options import ReadOptions, flag
+from gcvqae.data.reading.plausibility import check_most_is_used, check_users_and_items
 from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.rows import Rows, Threshold, checked_goal
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
@@ -23,7 +24,7 @@ _MATRIX_COLUMNS = ["row", "column", "value"]
 
 
 def read(source: Any, *, default_min_rating: Threshold = "middle", **options: Any) -> Log:
-    """Read a log from a path, folder, pattern or list of paths, "-", a data frame, or a SciPy sparse matrix.
+    """Read a log from a path, folder, pattern or URL, a list of such, "-", a data frame, or a SciPy sparse matrix.
 
     `options` are the fields of `ReadOptions`. To judge a short history as the training log was judged, pass that
     log's `account.min_rating` as `default_min_rating`. It applies if the source has ratings and `min_rating` is unset.
@@ -39,6 +40,7 @@ def read_like(earlier: Reading, source: Any, **options: Any) -> Log:
 
 @unreadable_values_explained()
 def _read(source: Any, options: ReadOptions, earlier: Reading, default_min_rating: Threshold) -> Log:
+    is_first_log = not earlier.columns and default_min_rating == "middle"
     if isinstance(source, Log):
         log = _with_meaning(source, options)
     elif hasattr(source, "tocoo"):
@@ -46,7 +48,8 @@ def _read(source: Any, options: ReadOptions, earlier: Reading, default_min_ratin
         log = _read_matrix(source, options, default_min_rating if has_ratings else None)
     else:
         table = open_table(source, expecting_ids(options, earlier))
-        log = read_table(table, recalled(options, earlier, table), default_min_rating, len(options.where))
+        as_before = recalled(options, earlier, table)
+        log = read_table(table, as_before, default_min_rating, len(options.where), is_first_log)
     if options.items is None:
         return log
     catalogue, files = catalogue_for_log(log.items, log.account.columns.get("item", ""), options)
@@ -69,11 +72,11 @@ def _read_matrix(matrix: Any, options: ReadOptions, default_min_rating: Threshol
         raise GcvqaeError("A matrix must be users x items, with real values and under 2**31 rows and columns.")
     cells = matrix.tocoo()
     columns = [pa.chunked_array([values]) for values in (cells.row, cells.col, cells.data)]
-    table = RawTable(_MATRIX_COLUMNS, lambda places: [columns[place] for place in places])
+    table = RawTable(_MATRIX_COLUMNS, lambda places: [[columns[place] for place in places]])
     is_rating = any(value is not None for value in (options.min_rating, options.rating_column, default_min_rating))
     value_option = "rating_column" if is_rating else "weight_column"
     roles = {"user_column": 1, "item_column": 2, value_option: 3}
-    log = read_table(table, options.model_copy(update=roles), default_min_rating)
+    log = read_table(table, options.model_copy(update=roles), default_min_rating, is_first_log=False)
     n_users, n_items = matrix.shape
     return replace(
         log,
@@ -89,20 +92,28 @@ def read_table(
     options: ReadOptions,
     default_min_rating: Threshold = "middle",
     n_asked_conditions: int | None = None,
+    is_first_log: bool = True,
 ) -> Log:
-    """The conditions after the first `n_asked_conditions` are recalled ones, which need not match any row."""
-    rows = Rows(table, options)
+    """The conditions after the first `n_asked_conditions` are recalled ones, which need not match any row.
+
+    Only a first log is judged by its statistics. A history or a day's events may rightly be few and lopsided.
+    """
+    rows = Rows(table, options, is_first_log)
     users, items = rows.read_ids()
     pa.default_memory_pool().release_unused()  # the ids' text, which NumPy could not otherwise reuse
     rows.drop_blank(users, items)
     rows.drop_filtered(n_asked_conditions)
-    rows.drop("no_user", users.blank_rows())
-    rows.drop("no_item", items.blank_rows())
+    rows.drop_without("user", users)
+    rows.drop_without("item", items)
     rows.read_kinds()
     rows.read_numbers(may_guess_ratings=default_min_rating is not None)
     rows.drop_not_positive()
+    check_most_is_used(table, options, rows.account_so_far(), rows.lacking, is_first_log)
     rows.require_some()
     rows.judge_ratings(default_min_rating)
     rows.drop_rare(users, items)
     rows.require_some()
-    return rows.to_log(users, items)
+    log = rows.to_log(users, items)
+    if is_first_log:
+        check_users_and_items(table, options, log)
+    return log

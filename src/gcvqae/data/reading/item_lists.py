@@ -11,6 +11,7 @@ from gcvqae.data.reading.names import name_fit
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
+from gcvqae.data.reading.table import Expected, RawTable
 
 _IDS_ONLY = dict.fromkeys(["rating_column", "weight_column", "time_column", "title_column", "event_column"], "none")
 
@@ -23,14 +24,22 @@ def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) 
     """
     if isinstance(source, Log) or hasattr(source, "tocoo"):
         return read(source, **options)
-    checked = ReadOptions(**{**_IDS_ONLY, **options})
-    id_columns = Reading(columns=earlier.columns if earlier else {})
-    table = open_table(source, expecting_ids(checked, id_columns), one_column=True)
-    checked = recalled(checked, id_columns, table)
-    names_users = checked.user_column is not None or any(name_fit(name, "user") is not None for name in table.names)
-    if len(table.names) > 1 and (names_users or not table.has_header):
-        return read_table(table, checked)
+    given = ReadOptions(**{**_IDS_ONLY, **options})
+    table = open_table(source, expecting_ids(given, earlier or Reading()), Expected.FILTER)
+    checked = filter_options(table, earlier or Reading(), given)
+    if names_users(table, checked):
+        return read_table(table, checked, is_first_log=False)
     place = item_id_column(table, checked)
     labels = read_ids(table.load([place])[0], table, table.names[place])
     values = labels.text() if table.separator else labels.values
     return values.take(labels.indices).drop_null().unique().to_pylist()
+
+
+def filter_options(table: RawTable, earlier: Reading, given: ReadOptions | None = None) -> ReadOptions:
+    names = {role: name for role, name in earlier.columns.items() if role in ("user", "item")}
+    return recalled(given or ReadOptions(**_IDS_ONLY), Reading(columns=names), table)
+
+
+def names_users(table: RawTable, options: ReadOptions) -> bool:
+    has_user = options.user_column is not None or any(name_fit(name, "user") is not None for name in table.names)
+    return len(table.names) > 1 and (has_user or not table.has_header)

@@ -6,6 +6,7 @@ from gcvqae.errors import GcvqaeError
 
 UNDOING_EVENTS = r"^(return(ed|s)?|refund(ed)?|cancel(l?ed|lation)?|remove[_ ]?from[_ ]?cart)$"
 DISLIKING_EVENTS = r"^((dis|un)liked?|thumbs?[_ -]?down|down[_ -]?voted?|not[_ -]?interested)$"
+RATING_EVENTS = r"(^|[^a-z])(rat(e|ed|ings?)|review(ed)?|stars|score)($|[^a-z])"
 _USUAL_TOPS = (1, 5, 10, 100)
 _ENOUGH_TO_JUDGE = 100
 
@@ -14,6 +15,20 @@ def look_like_ratings(numbers: np.ndarray) -> bool:
     """Whether an unnamed column holds whole or half stars, and not counts."""
     values = np.unique(numbers[np.isfinite(numbers)])
     return bool(len(values) and values[0] >= 0 and values[-1] <= 10 and (values % 0.5 == 0).all())
+
+
+def refuse_unrated(ratings: np.ndarray, name: str) -> None:
+    """Book and anime sites write 0 or -1 for an item that was taken and not rated."""
+    lowest = ratings.min()
+    if lowest not in (0, -1) or ratings.max() <= 1:
+        return
+    _, counts = np.unique(ratings, return_counts=True)
+    if counts[0] > counts[1:].max():
+        raise GcvqaeError(
+            f'{lowest:g} is the lowest value in {name!r} and the commonest, as if it meant "not rated". If it does, '
+            f"add --unrated {lowest:g}. If it is a rating, add --min-rating with the lowest that is a like. "
+            "If the column holds no ratings, add --rating-column none."
+        )
 
 
 def middle_of_scale(ratings: np.ndarray, name: str, is_guess: bool) -> float:

@@ -4,7 +4,10 @@ import re
 from functools import lru_cache
 
 _ID = "(ids?|idx|code|key|no|nr|num|number|ref|uuid|guid|hash)"
-_USER = "(user|customer|cust|client|member|account|buyer|shopper|reviewer|listener|viewer|reader|player|person|profile)"
+_USER = (
+    "(user|customer|cust|client|member|account|buyer|shopper|household|reviewer|listener|viewer|reader|player|person"
+    "|profile)"
+)
 _VISITOR = "(visitor|session|usersession|anonymous|userpseudo|cookie|device|playlist)"
 _ITEM = (
     "(item|product|prod|stock|article|movie|film|video|show|anime|song|track|book|game|app|business|place|venue"
@@ -22,6 +25,7 @@ _PATTERNS = {
         f"(?!location){_ITEM}",
         f"{_MAKER}{_ID}",
         f"{_ITEM}(name|title)|{_MAKER}(name)?|title",
+        f"{_ITEM}description",
     ],
     "rating": [f"({_ITEM}|user|review|star)?ratings?|stars|overall", "(review)?score|liked?|label|clicked"],
     "weight": [
@@ -36,9 +40,11 @@ _PATTERNS = {
         "day|when|created",
     ],
     "title": [f"{_ITEM}?title", f"({_ITEM}|{_MAKER})name", f"{_ITEM}?description", f"(?!location){_ITEM}"],
-    "event": [f"{_HAPPENING}(type|name)|event|action|behaviou?r(type)?", "type|(order)?status"],
+    "event": [f"{_HAPPENING}(type|name)|event|action|behaviou?r(type)?|feedbacktype", "type|(order)?status"],
 }
 ROLES = tuple(_PATTERNS)
+EVENT_VALUE = re.compile("(event)?value")  # a rating in some kinds of event, and a price or a duration in others
+REVIEW_TEXT = re.compile("(review)?(text|body)|review|comment|helpful.*")
 
 
 def plain(name: str) -> str:

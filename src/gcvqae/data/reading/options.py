@@ -35,6 +35,10 @@ class ReadOptions(Settings):
     ordered: bool | None = Field(None, description="Each user's rows are in the order that they happened.")
     goal: str | None = Field(None, description="The kind of event to predict. Default: the purchase, if there is one.")
     min_rating: float | None = Field(None, description="Lowest rating that is a like. Default: mid-scale.")
+    unrated: float | None = Field(None, description="A rating, such as 0, that means 'not rated'. It is a like.")
+    guest: tuple[str, ...] = Field(
+        (), description="A user id that stands for any guest. Repeatable. '' says none does."
+    )
     where: tuple[str, ...] = Field((), description="Keep rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")
     min_user_items: int = Field(0, ge=0, description="Leave out users who like fewer items than this.")
     min_item_users: int = Field(0, ge=0, description="Leave out items that fewer users like than this.")
@@ -43,14 +47,17 @@ class ReadOptions(Settings):
     encoding: str | None = Field(None, description="Text encoding, such as cp1252. Default: UTF-8.")
     separator: str | None = Field(None, min_length=1, description="Text between values, or 'tab' or 'space'.")
     header: bool | None = Field(None, description="Whether the table starts with column names.")
-    layout: Literal["table", "lists"] | None = Field(
-        None, description="'table' (a line is an event) or 'lists' (a line is a user, then their items)."
+    layout: Literal["table", "lists", "baskets", "wide"] | None = Field(
+        None,
+        description="What a line is: 'table' (an event), 'lists' (a user, then their items), 'baskets' (items alone) "
+        "or 'wide' (a user, then a cell for each item).",
     )
     decimal: Literal["point", "comma"] | None = Field(None, description="Decimal mark: 'point' or 'comma'.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         None, description="How to read 01/02/03: 'dmy', 'mdy' or 'ymd'."
     )
-    table: str | None = Field(None, description="Sheet of a workbook, or table of a SQLite database.")
+    table: str | None = Field(None, description="Sheet of a workbook, or table of a database.")
+    query: str | None = Field(None, description="A SELECT statement, in place of a database's table.")
 
     @classmethod
     def spelled(cls, name: str) -> str:
@@ -73,6 +80,12 @@ class ReadOptions(Settings):
         if isinstance(where, str):
             return [where]
         return where or ()
+
+    @field_validator("guest", mode="before")
+    @classmethod
+    def _as_texts(cls, guests: Any) -> Any:
+        listed = guests if isinstance(guests, list | tuple | set) else [guests]
+        return [str(guest) for guest in listed if guest is not None]
 
     @field_validator("where")
     @classmethod

@@ -4,6 +4,7 @@ from gcvqae.data.account import Reading
 from gcvqae.data.reading.names import plain
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.table import RawTable
+from gcvqae.errors import GcvqaeError
 
 _ID_ROLES = ("user", "item")
 
@@ -16,6 +17,8 @@ def expecting_ids(options: ReadOptions, earlier: Reading) -> ReadOptions:
 
 def recalled(options: ReadOptions, earlier: Reading, table: RawTable) -> ReadOptions:
     """What `options` leave open is set as it was before, wherever the table has those columns."""
+    if earlier.users_are_lines and options.layout is None and not table.has_header:
+        raise GcvqaeError("The model was trained on baskets. Say what a line is here, such as with --layout baskets.")
     present = set(map(plain, table.names))
     if not table.has_header and not all(plain(earlier.columns.get(role, "")) in present for role in _ID_ROLES):
         present = set()  # positions mean something else in a narrower table
@@ -28,10 +31,12 @@ def recalled(options: ReadOptions, earlier: Reading, table: RawTable) -> ReadOpt
     }
     if options.min_rating is not None and columns.get("rating_column") == "none":
         del columns["rating_column"]
-    values = columns | {"date_order": earlier.date_order, "ordered": earlier.ordered}
+    values = columns | {"date_order": earlier.date_order, "ordered": earlier.ordered, "unrated": earlier.unrated}
     changes: dict[str, object] = {key: value for key, value in values.items() if key not in asked}
 
     unfiltered = present - {plain(condition.column) for condition in options.conditions}
     conditions = zip(earlier.where, ReadOptions(where=earlier.where).conditions, strict=True)
     kept = [text for text, condition in conditions if plain(condition.column) in unfiltered]
-    return options.model_copy(update=changes | {"where": (*options.where, *kept)})
+    return options.model_copy(
+        update=changes | {"where": (*options.where, *kept), "guest": options.guest or earlier.guests}
+    )

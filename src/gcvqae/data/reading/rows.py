@@ -1,5 +1,7 @@
 """The steps that take a table's rows to a Log, each recording the rows that it drops."""
 
+import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Literal
@@ -12,19 +14,29 @@ from gcvqae.data.account import Account, Reading
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND, Columns
 from gcvqae.data.log import Log
-from gcvqae.data.reading.catalogues import commonest_titles
+from gcvqae.data.reading.catalogues import commonest_titles, vary_within_items
 from gcvqae.data.reading.columns import choose_columns, describe, find_column
 from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
-from gcvqae.data.reading.likes import DISLIKING_EVENTS, UNDOING_EVENTS, look_like_ratings, middle_of_scale
+from gcvqae.data.reading.layouts import LINE_NUMBER, one_row_per_item
+from gcvqae.data.reading.likes import (
+    DISLIKING_EVENTS,
+    RATING_EVENTS,
+    UNDOING_EVENTS,
+    look_like_ratings,
+    middle_of_scale,
+    refuse_unrated,
+)
 from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.numbers import read_numbers
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.pairs import core, count_distinct
+from gcvqae.data.reading.placeholders import dwarfing_placeholder, lone_minus_one, words_among_numbers
 from gcvqae.data.reading.table import RawTable, shown
 from gcvqae.data.reading.times import read_times
 from gcvqae.errors import EmptyLogError, GcvqaeError
 
 Threshold = float | Literal["middle"] | None
+_MOST_GUESTS_PER_ROW_KEPT = 9
 _MOST_KINDS = 1000  # a column with more values holds something else
 
 
@@ -43,21 +55,22 @@ def checked_goal(named: str | None, kind_names: tuple[str, ...]) -> str | None:
 class Rows:
     """A table's columns by role, the rows still kept, and why each of the others was dropped."""
 
-    def __init__(self, table: RawTable, options: ReadOptions) -> None:
-        self.table = table
-        self.options = options
+    def __init__(self, table: RawTable, options: ReadOptions, is_first_log: bool) -> None:
+        self.table, self.options, self.is_first_log = table, options, is_first_log
         roles = choose_columns(table, options)
         self.filters = [(find_column(table, condition.column, "where"), condition) for condition in options.conditions]
         filtered = {place for place, _ in self.filters}
         # Kinds of event that the user has picked by name count as likes, whatever they are.
         self.kinds_are_picked = any(place == roles.get("event") and c.operator == "=" for place, c in self.filters)
         places = sorted({*roles.values(), *filtered})
-        loaded = dict(zip(places, table.load(places), strict=True))
+        loaded = one_row_per_item(dict(zip(places, table.load(places), strict=True)), roles["item"])
         self.names = {role: table.names[place] for role, place in roles.items()}
         self.columns = {role: loaded[place] for role, place in roles.items()}
         self.filter_columns = {place: loaded[place] for place in filtered}
         self.keep = np.ones(len(self.columns["user"]), bool)
         self.dropped: dict[str, Any] = {}
+        self.lacking: Counter[str] = Counter()  # rows dropped for want of a value, by role
+        self.placeholders: dict[str, tuple[str, ...]] = {}
         self.events: dict[str, np.ndarray] = {}  # columns of the log, for every row
         self.kind_names: tuple[str, ...] = ()
         self.is_undoing = np.zeros_like(self.keep)
@@ -65,17 +78,24 @@ class Rows:
         self.min_rating: float | None = None
         self.require_some()
 
-    def drop(self, fate: str, rows: np.ndarray) -> None:
-        if rows.any():
-            self.dropped[fate] = self.dropped.get(fate, 0) + int(np.count_nonzero(rows & self.keep))
+    def drop(self, fate: str, rows: np.ndarray) -> int:
+        count = int(np.count_nonzero(rows & self.keep)) if rows.any() else 0
+        if count:
+            self.dropped[fate] = self.dropped.get(fate, 0) + count
             self.keep &= ~rows
+        return count
+
+    def account_so_far(self) -> Account:
+        used = int(np.count_nonzero(self.keep))
+        return Account(
+            columns=self.names, where=self.options.where, placeholders=self.placeholders, used=used, **self.dropped
+        )
 
     def require_some(self) -> None:
         if not len(self.keep):
             raise EmptyLogError("The log has no rows.")
         if not self.keep.any():
-            account = Account(columns=self.names, where=self.options.where, **self.dropped)
-            raise EmptyLogError("No row is left. " + ". ".join(account.lines()) + ".")
+            raise EmptyLogError("No row is left. " + ". ".join(self.account_so_far().lines()) + ".")
 
     def labels(self, role: str) -> Labels:
         return read_labels(self.columns.pop(role), self.table, self.names[role])
@@ -112,6 +132,22 @@ class Rows:
                     raise GcvqaeError(f"--where: no row has {shown(values)} in {name!r}. Its values include {found}.")
                 self.drop("filtered_out", ~holds if operator == "=" else holds)
 
+    def drop_without(self, role: str, ids: Labels) -> None:
+        """Rows whose user or item is blank or a placeholder."""
+        self.lacking[role] = self.drop(f"no_{role}", ids.blank_rows())
+        named = self.options.guest if role == "user" else ()
+        found = [*named]
+        if "" not in named:
+            found += words_among_numbers(ids) + (lone_minus_one(ids) if role == "user" else [])
+            if self.is_first_log and not named and self.table.layout == "table":
+                found += dwarfing_placeholder(ids, self.keep & ~ids.holding(found) if found else self.keep, role)
+        count = self.drop(f"no_{role}", ids.holding(found))
+        if count:
+            self.placeholders[role] = tuple(dict.fromkeys(filter(None, found)))
+        # Guests' rows are no fault of the column, unless there is little else.
+        if role == "item" or count > _MOST_GUESTS_PER_ROW_KEPT * np.count_nonzero(self.keep):
+            self.lacking[role] += count
+
     def read_kinds(self) -> None:
         """Each row's kind of event, and which kinds are dislikes or undo another event."""
         if "event" not in self.columns:
@@ -131,34 +167,49 @@ class Rows:
             self.events["kinds"][named] = indices
 
     def read_numbers(self, may_guess_ratings: bool) -> None:
-        """Ratings and weights. Rows that lack one are dropped, unless they are dislikes, which need neither."""
-        for role in [role for role in ("rating", "weight", "number") if role in self.columns]:
-            name = self.names[role]
+        """Ratings and weights. Rows that need one and lack it are dropped."""
+        roles: list[str] = [role for role in ("rating", "value", "weight", "number") if role in self.columns]
+        for role in roles:
+            name, column = self.names.pop(role), self.columns.pop(role)
+            is_read = self.keep & self._of_kind(RATING_EVENTS) if role == "value" else self.keep
+            if not is_read.any():
+                continue
             option = "--weight-column" if role == "weight" else "--rating-column"
-            either_mark = self.table.separator == ";"
-            numbers = read_numbers(self.columns.pop(role), self.keep, name, option, self.options.decimal, either_mark)
-            numbers = np.where(np.isfinite(numbers), numbers, np.float32(np.nan))
-            missing = np.isnan(numbers) & self.events.get("likes", True)
-            lacking = np.count_nonzero(missing & self.keep)
-            kept = np.count_nonzero(self.keep)
-            if lacking > max(kept / 2, 10) and getattr(self.options, f"{role}_column", None) is None:
-                raise GcvqaeError(
-                    f"{lacking:,} of {kept:,} rows have no number in {name!r}. Add {option} none to use them all, "
-                    f"or {option} {name.removeprefix('column ')!r} to leave them out."
-                )
-            self.drop("no_number", missing)
+            numbers = read_numbers(column, is_read, name, option, self.options.decimal, self.table.separator == ";")
+            numbers = np.where(np.isfinite(numbers) & is_read, numbers, np.float32(np.nan))
+            needs_one = is_read & self.events.get("likes", True)  # a dislike says enough
+            if role == "weight":
+                needs_one &= ~self._of_kind("")  # and so does a view, which has no quantity
             if role == "number":
-                self.rating_is_guess = self.options.min_rating is not None or (
-                    may_guess_ratings and look_like_ratings(numbers[self.keep])
-                )
-                role = "rating" if self.rating_is_guess else "weight"
-                self.names[role] = self.names.pop("number")
-            self.events[f"{role}s"] = numbers.astype(np.float32, copy=False)
+                if self._says_nothing(numbers[self.keep]):
+                    continue
+                role = self._role_of_unnamed(numbers[self.keep], may_guess_ratings)
+            role = "rating" if role == "value" else role
+            self.lacking[role] = self.drop("no_number", np.isnan(numbers) & needs_one)
+            if role == "rating" and self.options.unrated is not None:
+                numbers[numbers == np.float32(self.options.unrated)] = np.nan
+            self.names[role], self.events[f"{role}s"] = name, numbers
+
+    def _of_kind(self, pattern: str) -> np.ndarray:
+        if "kinds" not in self.events:
+            return np.zeros_like(self.keep)
+        return np.array([*(bool(re.search(pattern, kind)) for kind in self.kind_names), False])[self.events["kinds"]]
+
+    def _says_nothing(self, numbers: np.ndarray) -> bool:
+        """An unnamed column with one value, unless ratings are expected."""
+        is_expected = not self.is_first_log or self.options.min_rating is not None
+        return not is_expected and bool(np.fmin.reduce(numbers) == np.fmax.reduce(numbers))
+
+    def _role_of_unnamed(self, numbers: np.ndarray, may_guess_ratings: bool) -> str:
+        is_said = self.options.min_rating is not None or self.options.unrated is not None
+        self.rating_is_guess = is_said or (may_guess_ratings and look_like_ratings(numbers))
+        return "rating" if self.rating_is_guess else "weight"
 
     def drop_not_positive(self) -> None:
-        if "weights" in self.events:
-            self.drop("not_positive", (self.events["weights"] <= 0) & self.events.get("likes", True))
         self.drop("not_positive", self.is_undoing)
+        if "weights" in self.events:
+            count = self.drop("not_positive", (self.events["weights"] <= 0) & self.events.get("likes", True))
+            self.lacking["weight"] += count * self.is_first_log  # a later day may well have only returns
 
     def judge_ratings(self, default: Threshold) -> None:
         ratings = self.events.get("ratings")
@@ -172,10 +223,12 @@ class Rows:
         elif default is not None and default != "middle":
             self.min_rating = default
         elif len(rated):
+            if self.is_first_log and self.options.unrated is None:
+                refuse_unrated(rated, self.names["rating"])
             self.min_rating = middle_of_scale(rated, self.names["rating"], self.rating_is_guess)
         else:
             return
-        self.events["likes"] = (ratings >= np.float32(self.min_rating)) & self.events.get("likes", True)
+        self.events["likes"] = ~(ratings < np.float32(self.min_rating)) & self.events.get("likes", True)
 
     def drop_rare(self, users: Labels, items: Labels) -> None:
         minimums = self.options.min_user_items, self.options.min_item_users
@@ -207,7 +260,11 @@ class Rows:
                 events["times"] = times
         titles = None
         if "title" in self.columns:
-            titles = commonest_titles(self.labels("title"), self.keep, item_indices, len(item_ids))
+            labels = self.labels("title")
+            if self.options.title_column is None and vary_within_items(labels, self.keep, item_indices):
+                del self.names["title"]
+            else:
+                titles = commonest_titles(labels, self.keep, item_indices, len(item_ids))
         log = Log(
             users=user_ids,
             catalogue=Catalogue(item_ids, titles),
@@ -226,6 +283,9 @@ class Rows:
             columns={role: self.names.get(role, "none") for role in ("user", "item", *chosen)},
             where=tuple(f"{self.table.names[place]}{c.operator}{c.value}" for place, c in self.filters),
             min_rating=self.min_rating,
+            unrated=self.options.unrated,
+            guests=self.options.guest or self.placeholders.get("user", ()),
+            users_are_lines=self.names["user"] == LINE_NUMBER,
             date_order=self.options.date_order,
             ordered=bool(self.options.ordered),
             goal=checked_goal(self.options.goal, self.kind_names),
@@ -241,6 +301,9 @@ class Rows:
         return Account(
             files=self.table.files,
             columns={role: self.names[role] for role in ROLES if role in self.names},
+            table=self.table.name,
+            first_event=_first_event(log),
+            placeholders=self.placeholders,
             min_rating=self.min_rating,
             lines_skipped=self.table.lines_skipped,
             untimed=0 if log.times is None else int(np.count_nonzero(np.isnan(log.times))),
@@ -250,3 +313,18 @@ class Rows:
             low_rated=len(log) - n_likes,
             **self.dropped,
         )
+
+
+def _first_event(log: Log) -> dict[str, str]:
+    """For the user to see that each role has the right column."""
+    user, item = log.users.values[log.user_indices[0]].as_py(), log.item_indices[0]
+    values = {"user": shown([user]), "item": shown([log.items.values[item].as_py()])}
+    for role, column in (("rating", log.ratings), ("weight", log.weights), ("time", log.times)):
+        if column is not None and not np.isnan(column).all():
+            number = column[np.isnan(column).argmin()]
+            values[role] = str(np.datetime64(int(number), "s")) if role == "time" else f"{number:g}"
+    if log.titles is not None and log.titles.null_count < len(log.titles):
+        values["title"] = shown([log.titles[item].as_py() or log.titles.drop_null()[0].as_py()])
+    if log.kinds is not None:
+        values["event"] = shown([log.kind_names[max(log.kinds[0], 0)]])
+    return values

@@ -1,4 +1,4 @@
-"""The shape of delimited text, worked out from its first lines: separator, header and layout."""
+"""The shape of delimited text, worked out from its first lines: its separator and header."""
 
 import re
 from collections import Counter
@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from gcvqae.data.reading.names import ROLES, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.quoting import split_rows
-from gcvqae.data.reading.table import shown
-from gcvqae.errors import EmptyLogError, GcvqaeError
+from gcvqae.errors import EmptyLogError
 
 _SEPARATORS = ("\t", "::", ";", ",", "|")
 _HEADER_ROWS = 30
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 _DIGIT = re.compile(r"\d")
+_REMARK = re.compile("#( |$)|```|sep=")
+_MARK = re.compile("(?i)|true|false|yes|no|n/?a|nan|x")
+_NUMBERED_ITEM = re.compile(r"((item|product)s?\d*)?")
 _LIST_HEADING = re.compile("(id|item|product|title|name|(item|product)(name|title))s?")
 
 Rows = list[list[str]]
@@ -26,7 +28,6 @@ class Shape:
     first_line: int  # how many lines precede the data
     width: int
     sample: Rows
-    is_lists: bool
 
 
 def is_number(cell: str) -> bool:
@@ -38,20 +39,19 @@ def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Sha
     separator = options.separator or _find_separator(head, options, one_column)
     numbered = [(end, [cell.strip() for cell in row]) for end, row in split_rows(head, separator)]
     rows = [row for _, row in numbered]
-    start, has_header = _find_start(rows, options)
+    start, has_header = _find_start(rows, options, separator)
     header = rows[start] if has_header else None
     if has_header:
         start += 1
     sample = [row for row in rows[start:] if any(row)]
     if not sample and not header:
         raise EmptyLogError("The file has no rows.")
-    is_lists = options.layout == "lists" or (not options.layout and not header and _are_lists(sample, separator))
-    width = len(header) if header else _usual_length(sample)[0]
+    width = len(header) if header else usual_length(sample)[0]
     first_line = numbered[start - 1][0] if start else 0
-    return Shape(separator, header, first_line, width, sample, is_lists)
+    return Shape(separator, header, first_line, width, sample)
 
 
-def _usual_length(rows: Rows) -> tuple[int, float]:
+def usual_length(rows: Rows) -> tuple[int, float]:
     """The commonest number of cells, and the share of rows that have it."""
     count, length = max((count, length) for length, count in Counter(map(len, rows)).items())
     return length, count / len(rows)
@@ -71,9 +71,11 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
         if (separator != " " or len(splits) == 1) and any(names_ids(row, options) for row in rows[:_HEADER_ROWS]):
             return separator
     spaced = splits.pop(" ", [])
+    if options.layout == "baskets" and splits:  # many a basket has one item
+        return max(splits, key=lambda separator: sum(len(row) > 1 for row in splits[separator]))
     least = 1 if one_column else 0.5
     regularity = {
-        separator: _usual_length(rows)[1]
+        separator: usual_length(rows)[1]
         for separator, rows in splits.items()
         if rows and sum(len(row) > 1 for row in rows) >= least * len(rows)
     }
@@ -98,20 +100,24 @@ def names_ids(row: list[str], options: ReadOptions) -> bool:
     return len(row) > 1 and _roles_named(row, options) >= {"user", "item"}
 
 
-def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
+def _find_start(rows: Rows, options: ReadOptions, separator: str) -> tuple[int, bool]:
     """The table's first row, and whether it is a header."""
+    if options.layout not in (None, "table"):
+        return _find_first_line(rows, options)
+    notes = _length_of_notes(rows)
     if options.header is not False:
-        named = [place for place, row in enumerate(rows[:_HEADER_ROWS]) if names_ids(row, options)]
+        first = notes if separator == " " else 0  # there, a sentence about users and items reads like a header
+        named = [place for place, row in enumerate(rows[:_HEADER_ROWS]) if place >= first and names_ids(row, options)]
         if named:
             # A title may name users and items too, but the header is as wide as the data.
-            width = _usual_length([row for row in rows[named[0] :] if any(row)])[0]
+            width = usual_length([row for row in rows[named[0] :] if any(row)])[0]
             return next((place for place in named if len(rows[place]) == width), named[0]), True
         for place, row in enumerate(rows[:_HEADER_ROWS]):
             if len(row) == 1 and name_fit(row[0], "item") == 0 and all(len(below) < 2 for below in rows[place:]):
                 return place, True
     filled = [sum(map(bool, row)) for row in rows]
     least = 2 if sum(count > 1 for count in filled) >= sum(count == 1 for count in filled) else 1
-    starts = (p for p, row in enumerate(rows) if filled[p] >= least and not re.match("#( |$)|```|sep=", row[0]))
+    starts = (p for p in range(notes, len(rows)) if filled[p] >= least and not _REMARK.match(rows[p][0]))
     start = next(starts, len(rows))
     if start == len(rows):
         return start, False
@@ -123,6 +129,35 @@ def _find_start(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
     if below and _names_id_and_title(below[0]):  # an items file, with a row that groups its columns on top
         return rows.index(below[0], start + 1), True
     return start, False
+
+
+def _length_of_notes(rows: Rows) -> int:
+    """The rows above a blank line, if they are of another length than the even table below it."""
+    for blank in reversed([place for place, row in enumerate(rows[:_HEADER_ROWS]) if not any(row)]):
+        above, below = ([row for row in part if any(row)] for part in (rows[:blank], rows[blank:]))
+        if len(above) < len(below):
+            width, share = usual_length(below)
+            if share == 1 and width > 1 and all(len(row) != width and not is_number(row[0]) for row in above):
+                return blank
+    return 0
+
+
+def _find_first_line(rows: Rows, options: ReadOptions) -> tuple[int, bool]:
+    """Of lists, baskets or a matrix, and whether it is a header."""
+    least = 1 if options.layout == "baskets" else 2
+    filled = [sum(map(bool, row)) for row in rows]
+    has_title = filled[:2] == [1, 0] and filled.count(0) < max(len(rows) / 4, 2)  # a word or two, and an empty line
+    starts = (p for p in range(has_title, len(rows)) if filled[p] >= least and not _REMARK.match(rows[p][0]))
+    start = next(starts, len(rows))
+    if start == len(rows) or options.header is not None:
+        return start, bool(options.header) and start < len(rows)
+    first, *others = rows[start]
+    if options.layout == "baskets":
+        below = {cell for row in rows[start + 1 :] for cell in row if cell}
+        return start, all(_NUMBERED_ITEM.fullmatch(plain(cell)) and cell not in below for cell in rows[start])
+    if not first or plain(first) == "id" or name_fit(first, "user") is not None:
+        return start, True
+    return start, options.layout == "wide" and not all(is_number(cell) or _MARK.fullmatch(cell) for cell in others)
 
 
 def _names_id_and_title(row: list[str]) -> bool:
@@ -157,24 +192,4 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
             with_digits = [cells for cells in below if place < len(cells) and _DIGIT.search(cells[place])]
             if len(with_digits) > 0.9 * len(below):
                 return True
-    return False
-
-
-def _are_lists(rows: Rows, separator: str) -> bool:
-    """Lists have one line for each user, and lines of many lengths."""
-    without_blanks = (list(filter(None, row)) for row in rows)
-    rows = [row for row in without_blanks if len(row) > 1]
-    if not rows or separator not in (" ", "\t"):
-        return False
-    usual, share = _usual_length(rows)
-    one_line_each = len({row[0] for row in rows}) == len(rows)
-    if one_line_each and share < 0.8 and (separator == " " or max(map(len, rows)) > 4):
-        return True
-    later = [cell for row in rows for cell in row[2:]]
-    could_be_items = all(re.fullmatch("[0-9]{1,8}", cell) for cell in later) and any(int(cell) > 10 for cell in later)
-    if separator == " " and (share < 0.8 or (could_be_items and (usual > 3 or one_line_each))):
-        raise GcvqaeError(
-            f"The line {shown([' '.join(rows[0])])} could be one event, or a user and then their items. "
-            "Add --layout table or --layout lists."
-        )
     return False

@@ -8,18 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcvqae.data.events import LATEST_TIME
 from gcvqae.data.reading.labels import encode
 from gcvqae.data.reading.numbers import MISSING, plain_floats
 from gcvqae.errors import GcvqaeError
 
 _DAY = 86_400
-_SERIAL_OF_1970 = 25_569
+_YEAR_1901, _YEAR_1980, _YEAR_9999 = -2.18e9, 3.2e8, 2.5337e11
+# Counts of days, by the range that tells them and their value in 1970: a spreadsheet's, and Julian ones.
+_DAY_COUNTS = {(2e4, 8e4): 25_569, (2.415e6, 2.49e6): 2_440_587.5}
+_DIGIT_DATES = {(1900e4, 2100e4): "%Y%m%d", (1900e10, 2100e10): "%Y%m%d%H%M%S"}
+_FOR_NEVER = (2_958_465, 99_991_231, 99_999_999)  # the last day of 9999, and all nines
+_MOST_STRAYS = 0.01
 _PARTS = (
     r"(?is)^(?P<day>.*?)(?:(?:^|[T ,]+|,? at )(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)? ?"
     r"(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
+_NO_DATE = r"^(0|-1|0000-00-00.*|-?infinity)$"
 _GROUP_MARK = r"[,.\pZ]"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d", "%Y %m")
@@ -29,8 +34,10 @@ _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ym
 def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str | None) -> np.ndarray:
     """The times of the marked rows, with NaN where missing."""
     times = _seconds(column if rows.all() else column.filter(rows), name, order)
-    beyond = np.abs(times) > LATEST_TIME  # such as a database's "infinity"
-    return np.where(beyond, np.nan, times) if beyond.any() else times
+    is_placeholder = np.abs(times) >= _YEAR_9999  # such as a database's "infinity"
+    if np.count_nonzero(times > _YEAR_1980) > np.count_nonzero((times > 0) & (times <= _YEAR_1980)):
+        is_placeholder |= (times == 0) | (times == -1) | (times < _YEAR_1901)
+    return np.where(is_placeholder, np.nan, times) if is_placeholder.any() else times
 
 
 def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarray:
@@ -48,7 +55,7 @@ def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarra
             return _seconds(column.cast(pa.timestamp("us", zone)), name, order)
     labels = encode(column)
     text = pc.utf8_trim_whitespace(labels.text())
-    text = pc.if_else(pc.match_substring_regex(text, MISSING), None, text)
+    text = pc.if_else(pc.match_substring_regex(text, f"{MISSING}|{_NO_DATE}"), None, text)
     is_grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({_GROUP_MARK}\d{{3}}){{2,}}$")
     digits = pc.if_else(is_grouped, pc.replace_substring_regex(text, _GROUP_MARK, ""), text)
     numbers = plain_floats(pc.replace_substring(digits, ",", "."))
@@ -57,21 +64,28 @@ def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarra
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """The unit is told by size: spreadsheet days, 20240131, or Unix seconds down to nanoseconds."""
-    finite = np.isfinite(numbers)
-    if not finite.any():
-        return np.full(len(numbers), np.nan)
-    numbers = numbers if finite.all() else np.where(finite, numbers, np.nan)
-    low, high = np.nanmin(numbers), np.nanmax(numbers)
-    if low > 20_000 and high < 80_000:
-        return np.round((numbers - _SERIAL_OF_1970) * _DAY)
-    for digits, spelling in ((1e4, "%Y%m%d"), (1e10, "%Y%m%d%H%M%S")):
-        if low > 1900 * digits and high < 2100 * digits:
-            text = pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
+    """The unit is told by size: days, 20240131, or Unix seconds down to nanoseconds. A few strays do not count."""
+    numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+    sample = numbers[:: 1 + len(numbers) // 10_000]
+    sample = sample[(sample > 0) & ~np.isin(sample, _FOR_NEVER)]
+
+    def within(low: float, high: float) -> np.ndarray | None:
+        if not len(sample) or np.mean((sample <= low) | (sample >= high)) > _MOST_STRAYS:
+            return None
+        return np.where((numbers > low) & (numbers < high), numbers, np.nan)
+
+    for limits, of_1970 in _DAY_COUNTS.items():
+        days = within(*limits)
+        if days is not None:
+            return np.round((days - of_1970) * _DAY)
+    for limits, spelling in _DIGIT_DATES.items():
+        digits = within(*limits)
+        if digits is not None:
+            text = pa.array(digits, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
             dates = pc.strptime(text, spelling, "s", error_is_null=True)
-            if dates.null_count == np.count_nonzero(~finite):
+            if dates.null_count - text.null_count <= _MOST_STRAYS * len(text):
                 return dates.cast(pa.int64()).to_numpy(zero_copy_only=False).astype(np.float64)
-    if high < 1e11:
+    if not (numbers >= 1e11).any():
         return numbers
     return numbers / np.select([numbers >= 1e17, numbers >= 1e14, numbers >= 1e11], [1e9, 1e6, 1e3], 1)
 

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array, hstack
 
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.matrix import binary_matrix, column_lengths, row_lengths
-from gcvqae.data.reading.attributes import Kind, flattened, folded, kind_of, numbers_in, values_in, vectors_in
+from gcvqae.data.reading.attributes import Kind, folded, kind_of, numbers_in, values_in, vectors_in
+from gcvqae.data.reading.table import flattened
 from gcvqae.kernels.clusters import cluster_centres
 from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.top_k import top_k
