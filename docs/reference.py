@@ -72,6 +72,7 @@ def python_api() -> Iterator[str]:
     for name in gcvqae.__all__:
         if inspect.isfunction(member := getattr(gcvqae, name)):
             yield from function(f"gcvqae.{name}", member)
+    yield from function("gcvqae.spark.recommend", gcvqae.spark.recommend)
     for kind in (gcvqae.Recommender, Result, Evaluation, Comparison):
         yield from (f"## {kind.__name__}", inspect.getdoc(kind))
         for name, member in vars(kind).items():

@@ -8,6 +8,7 @@ from gcvqae.support.version import VERSION
 
 if TYPE_CHECKING:
     from gcvqae import models as models
+    from gcvqae import spark as spark
     from gcvqae.data.log import Log as Log
     from gcvqae.data.public import load_public as load_public
     from gcvqae.data.reading.events import read as read
@@ -38,12 +39,12 @@ _HOMES = {
     "tune": "experiments.tuning",
     "update": "fitting",
 }
-__all__ = ["GcvqaeError", "GcvqaeWarning", "models", *_HOMES]
+__all__ = ["GcvqaeError", "GcvqaeWarning", "models", "spark", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "models":
-        return import_module("gcvqae.models")
+    if name in ("models", "spark"):
+        return import_module(f"gcvqae.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"gcvqae.{_HOMES[name]}"), name)
