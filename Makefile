@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test test-services benchmark
 
 demo: .venv/runtime
 	$(BIN)/gcvqae demo
@@ -12,6 +12,10 @@ test: .venv/development
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# These start PostgreSQL, MinIO and Spark, so initdb, minio and java must be installed.
+test-services: .venv/services
+	$(BIN)/pytest tests/services
 
 # make benchmark DATA=folder [JOBS="accuracy epochs"]
 benchmark: .venv/development
@@ -27,3 +31,7 @@ $(BIN)/pip:
 .venv/development: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@ .venv/runtime
+
+.venv/services: .venv/development
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[postgres,delta,spark]"
+	touch $@
