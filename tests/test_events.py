@@ -217,7 +217,7 @@ def test_only_a_whole_number_sheds_its_point_zero(tmp_path):
             model.recommend(user, unknown="error")
 
 
-@pytest.mark.parametrize("odd", ["guest", "007", "9" * 19])
+@pytest.mark.parametrize("odd", ["ana", "007", "9" * 19])
 def test_integer_ids_stay_integers_or_the_update_is_refused(odd):
     model = gcvqae.train(table([(1, 10), (2, 11)]), "popular")
     assert gcvqae.update(model, table([("3", "12345678901")])).items == [10, 11, 12345678901]

@@ -103,8 +103,8 @@ def read_table(
     pa.default_memory_pool().release_unused()  # the ids' text, which NumPy could not otherwise reuse
     rows.drop_blank(users, items)
     rows.drop_filtered(n_asked_conditions)
-    rows.drop_without("user", users)
-    rows.drop_without("item", items)
+    rows.drop_without("user", users, items)
+    rows.drop_without("item", items, items)
     rows.read_kinds()
     rows.read_numbers(may_guess_ratings=default_min_rating is not None)
     rows.drop_not_positive()

@@ -49,7 +49,7 @@ def lone_minus_one(ids: Labels) -> list[str]:
     return negatives if negatives == ["-1"] else []
 
 
-def dwarfing_placeholder(ids: Labels, keep: np.ndarray, role: str) -> list[str]:
+def dwarfing_placeholder(ids: Labels, items: Labels, keep: np.ndarray, role: str) -> list[str]:
     """An id with far more rows than any other, if it is spelt as a placeholder. Another such user is asked about."""
     busiest = _busiest(ids, keep)
     if busiest is None:
@@ -57,12 +57,19 @@ def dwarfing_placeholder(ids: Labels, keep: np.ndarray, role: str) -> list[str]:
     if re.search(NOBODY, busiest.id) or (role == "user" and _is_number_for_nobody(busiest, ids)):
         return [busiest.id]
     is_suspect = busiest.lead >= _DWARFING_WITH_ANY_NAME and busiest.share >= _LARGE_SHARE
-    if role == "user" and is_suspect and busiest.n_ids >= _MANY_IDS:
+    is_suspect = is_suspect and role == "user" and busiest.n_ids >= _MANY_IDS
+    if is_suspect and _takes_what_others_take(ids.holding([busiest.id]), items, keep):
         raise GcvqaeError(
             f"The user {busiest.id[:60]!r} has {busiest.share:.0%} of the rows, {busiest.lead:,.0f} times as many as "
             f"any other. If that stands for guests, add --guest {busiest.id[:60]!r}. If not, add --guest ''."
         )
     return []
+
+
+def _takes_what_others_take(is_own: np.ndarray, items: Labels, keep: np.ndarray) -> bool:
+    """Guests do. A crawler of the whole catalogue is one user, however odd."""
+    of_others = np.bincount(items.indices[keep & ~is_own], minlength=len(items.values)) > 0
+    return bool(of_others[items.indices[keep & is_own]].mean() >= _LARGE_SHARE)
 
 
 def _is_number_for_nobody(busiest: _Busiest, ids: Labels) -> bool:

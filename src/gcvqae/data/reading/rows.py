@@ -132,7 +132,7 @@ class Rows:
                     raise GcvqaeError(f"--where: no row has {shown(values)} in {name!r}. Its values include {found}.")
                 self.drop("filtered_out", ~holds if operator == "=" else holds)
 
-    def drop_without(self, role: str, ids: Labels) -> None:
+    def drop_without(self, role: str, ids: Labels, items: Labels) -> None:
         """Rows whose user or item is blank or a placeholder."""
         self.lacking[role] = self.drop(f"no_{role}", ids.blank_rows())
         named = self.options.guest if role == "user" else ()
@@ -140,7 +140,8 @@ class Rows:
         if "" not in named:
             found += words_among_numbers(ids) + (lone_minus_one(ids) if role == "user" else [])
             if self.is_first_log and not named and self.table.layout == "table":
-                found += dwarfing_placeholder(ids, self.keep & ~ids.holding(found) if found else self.keep, role)
+                others = self.keep & ~ids.holding(found) if found else self.keep
+                found += dwarfing_placeholder(ids, items, others, role)
         count = self.drop(f"no_{role}", ids.holding(found))
         if count:
             self.placeholders[role] = tuple(dict.fromkeys(filter(None, found)))
