@@ -73,8 +73,7 @@ class NextSplit:
         if (self.folder / "allow.csv").exists():
             allowed = np.zeros(len(model.catalogue), bool)
             allowed[model.resolver.item_indices((self.folder / "allow.csv").read_text().split()[1:])] = True
-        nothing_seen = history.select(np.zeros(len(history), bool))
-        found = given_targets(target, nothing_seen if repeats else history, histories, model.catalogue)
+        found = given_targets(target, history, histories, model.catalogue, repeats)
         return Targets(found.users, Queries(found.queries.histories, allowed, include_seen=repeats), found.wanted)
 
     def ndcg(self, model: gcvqae.Recommender, repeats: bool = False) -> float:

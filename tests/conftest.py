@@ -31,17 +31,23 @@ def shop_file(shop_model, tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def page():
-    """A page in headless Chromium, which fails the test if it logs an error."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        page, errors = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("pageerror", errors.append)
-        page.on("dialog", errors.append)
-        yield page
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page in headless Chromium, which fails the test if it logs an error."""
+    page, errors = browser.new_page(), []
+    page.on("pageerror", errors.append)
+    page.on("dialog", errors.append)
+    yield page
+    page.close()
     assert not errors

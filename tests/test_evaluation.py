@@ -10,6 +10,8 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import gcvqae
+from gcvqae.evaluation.backtest import fold_of
+from gcvqae.evaluation.periods import periods_of
 from gcvqae.evaluation.significance import holm, interval, paired_p_value
 from gcvqae.evaluation.splits import hidden_part, split_log, validation_split
 
@@ -73,7 +75,11 @@ def test_a_split_by_time_has_no_future_in_training():
     log, first = gcvqae.read(table(pairs, timestamp=times)), {}
     for pair, time in zip(pairs, times, strict=True):
         first[pair] = min(time, first.get(pair, time))
-    holdout, users, items = split_log(log, "time", 0), log.users.values.to_pylist(), log.items.values.to_pylist()
+    holdout, users, items = (
+        fold_of(log.grouped(), *periods_of(log, None, None, 1), False),
+        log.users.values.to_pylist(),
+        log.items.values.to_pylist(),
+    )
     trained = [first[users[user], items[item]] for user, item in zip(*holdout.train.seen.nonzero(), strict=True)]
     targets = [
         first[users[holdout.users[row]], items[item]] for row, item in zip(*holdout.wanted.nonzero(), strict=True)
@@ -81,7 +87,7 @@ def test_a_split_by_time_has_no_future_in_training():
     assert max(trained) < min(targets) and len(trained) + len(targets) == len(first)
     assert holdout.train.times.max() < min(targets) and holdout.queries.histories.times.max() < min(targets)
     with pytest.raises(gcvqae.GcvqaeError, match="needs times"):
-        split_log(planted_log(), "time", 0)
+        gcvqae.evaluate(planted_log(), "popular", split="time")
 
 
 def test_intervals_and_paired_tests_match_scipy():

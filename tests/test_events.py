@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from logs import planted_log, planted_pairs, table, write_csv
 
 import gcvqae
-from gcvqae.evaluation.splits import split_log
 from gcvqae.io import loading
 
 DAY = 86_400
@@ -171,11 +170,12 @@ def test_a_model_splits_by_time_as_its_raw_log_does(reloaded):
 
 def test_a_split_and_a_target_file_are_judged_alike():
     log = repeating_log()
-    holdout = split_log(gcvqae.read(log), "time", 0)
-    is_past = log["timestamp"].to_numpy() <= holdout.train.times.max()
-    by_target = gcvqae.train(log.filter(is_past), "ease").evaluate(log.filter(~is_past))
-    assert holdout.wanted[:, 60:].nnz == 100  # items that training never saw
-    assert gcvqae.evaluate(log, "ease", split="time").to_dict() == pytest.approx(by_target.to_dict())
+    times = log["timestamp"].to_numpy()
+    is_past = times < np.quantile(times, 0.8, method="higher")
+    model = gcvqae.train(log.filter(is_past), "ease")
+    assert set(log.filter(~is_past)["item_id"].to_pylist()) - set(model.items)  # targets that training never saw
+    by_target = model.evaluate(log.filter(~is_past))
+    assert gcvqae.evaluate(log, "ease", split="time").figures() == pytest.approx(by_target.figures())
 
 
 @pytest.mark.parametrize(

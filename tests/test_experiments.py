@@ -57,9 +57,30 @@ def test_the_report_in_a_browser(comparison, page, tmp_path):
     page.goto(path.as_uri())
     assert page.inner_text("#verdict") == comparison.verdict
     assert page.locator("#results tbody td:first-child").all_inner_texts() == list(comparison.outcomes)
-    assert page.locator("svg:visible").count() == 4 and "mult-vae failed" in page.inner_text(".failure")
+    assert page.locator("svg:visible").count() == 4 and "mult-vae failed" in page.inner_text("#notes")
     assert TAG in page.locator(".sample li").first.inner_text() and page.locator("img").count() == 0
     assert requests == [path.as_uri()]
+    assert "every other model" not in comparison.verdict and "mult-vae did not finish" in comparison.verdict
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("[...document.querySelectorAll('html, .wide')].every(e => e.scrollWidth <= e.clientWidth)")
+    assert all(cell.bounding_box()["width"] > 300 for cell in page.locator("#results td:visible, .sample > div").all())
+
+
+def test_results_and_reports_show_as_html_in_a_notebook(comparison, page):
+    model = gcvqae.train(table((user, f"{item} {TAG}") for user, item in planted_pairs()), "ease")
+    evaluation = comparison.outcomes["ease"].evaluation
+    expected = {
+        "item_id": model.recommend(all_users=True),
+        "validation users": model.report,
+        "240 users": model,
+        f"{evaluation['ndcg@100']:.4f} ±": evaluation,
+        comparison.verdict: comparison,
+    }
+    for words, shown in expected.items():
+        page.set_content(shown._repr_html_())
+        assert words in page.inner_text("body") and 1 < page.locator("tr").count() <= 21
+        assert page.locator("img").count() == 0
 
 
 def test_tuning_never_ends_below_the_defaults(shop):

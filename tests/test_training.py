@@ -1,5 +1,7 @@
 """The loop, the default model's choices, and what a run refuses."""
 
+import logging
+
 import numpy as np
 import pytest
 import torch
@@ -70,13 +72,11 @@ def test_hybrid_with_few_epochs_is_no_worse_than_its_best_part(shop):
 
 class Interrupting(Observer):
     def __init__(self, task, after):
+        super().__init__()
         self.task, self.after = task, after
 
-    def begin(self, task, epochs):
-        self.armed = task == self.task
-
     def advance(self, epochs_done):
-        if self.armed and epochs_done > self.after:
+        if self.name == self.task and epochs_done > self.after:
             raise KeyboardInterrupt
 
 
@@ -166,3 +166,26 @@ def test_ctrl_c_while_the_ranker_learns_keeps_the_blend(monkeypatch):
     monkeypatch.setattr(recipes, "cross_fit", interrupt)
     model = gcvqae.train(planted_log())
     assert model.report.interrupted and model.recommend("u1", k=1)["item_id"][0].startswith("c1")
+
+
+def test_training_logs_each_epoch_and_calls_back(caplog, capsys):
+    epochs = []
+    with caplog.at_level(logging.INFO, "gcvqae"):
+        model = gcvqae.train(planted_log(), GCVQAE(width=8), callback=epochs.append)
+    validating = [epoch for epoch in epochs if epoch["stage"] == "validating"]
+    assert validating == [{"model": "gcvqae", "stage": "validating"} | epoch for epoch in model.report.epochs]
+    assert epochs[-1]["stage"] == "fitting" and "loss" in epochs[-1]
+    assert [record.figures for record in caplog.records if hasattr(record, "figures")] == epochs
+    assert "gcvqae: validation ndcg@100" in caplog.text and capsys.readouterr() == ("", "")
+    n_before = len(epochs)
+    gcvqae.update(model, table([("newcomer", "c0-1")]), callback=epochs.append)
+    assert len(epochs) > n_before
+
+
+def test_a_callback_can_end_the_training_as_ctrl_c_does():
+    def enough(epoch):
+        if epoch["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    model = gcvqae.train(planted_log(), GCVQAE(width=8), callback=enough)
+    assert model.report.interrupted and len(model.report.epochs) == 2

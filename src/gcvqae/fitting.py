@@ -13,7 +13,7 @@ from gcvqae.data.reading.events import read
 from gcvqae.errors import EmptyLogError, GcvqaeError
 from gcvqae.evaluation.future import LEAST_USERS
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.evaluation.metrics import Evaluation
+from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE
 from gcvqae.io.files import FilePath, Origin
 from gcvqae.io.report import TrainingReport
@@ -26,6 +26,7 @@ from gcvqae.recommender import Recommender
 from gcvqae.support.access import files_read
 from gcvqae.support.version import VERSION
 from gcvqae.training.checkpoints import Checkpoints
+from gcvqae.training.progress import Callback, logger
 from gcvqae.training.run import Run, running
 from gcvqae.training.trace import Fit, Trace
 
@@ -42,6 +43,7 @@ def train(
     device: str | None = None,
     threads: int | None = None,
     progress: bool = False,
+    callback: Callback | None = None,
     checkpoints: FilePath | None = None,
     distributed: bool = False,
 ) -> Recommender:
@@ -59,13 +61,15 @@ def train(
         device: "cpu" or "cuda". The default is a GPU if there is one.
         threads: The default is every core that the process may use.
         progress: Show a progress bar on standard error.
+        callback: Called after each epoch of each part, with a dict of the `model`, its `stage`, the `epoch` and that
+            epoch's figures. The logger `gcvqae.training` gets the same, at the level INFO.
         checkpoints: A folder to save progress in, so that the same call resumes. Delete it once the model is saved.
         distributed: Under torchrun, share the work with the other ranks, which must all make the same call.
     """
     options = options_for(model)
     if epochs is not None and epochs < 1:
         raise GcvqaeError("epochs must be 1 or more.")
-    with running(seed, device, threads, progress, distributed) as run:
+    with running(seed, device, threads, progress, distributed, callback) as run:
         reading = {"items": items, "ordered": ordered, "goal": goal}
         log = read_likes(log, **{name: value for name, value in reading.items() if value is not None}).grouped()
         if checkpoints is not None or run.processes.size > 1:
@@ -84,6 +88,7 @@ def update(
     device: str | None = None,
     threads: int | None = None,
     progress: bool = False,
+    callback: Callback | None = None,
 ) -> Recommender:
     """A new recommender that has also learnt from `log`, which may bring new users and items.
 
@@ -110,7 +115,7 @@ def update(
     if not has_new_events and whole.catalogue.equals(recommender.catalogue) and whole.goal == recommender.log.goal:
         return recommender
     options = recommender.options.replace(**dict.fromkeys(old.report.by_the_log))
-    with running(seed, device, threads, progress) as run:
+    with running(seed, device, threads, progress, callback=callback) as run:
         saved = None
         if whole.goal == recommender.log.goal:
             saved = _carried_on(options, old, whole, run) if has_new_events else _recatalogued(recommender, whole, run)
@@ -145,6 +150,7 @@ def fit(options: Options, whole: Log, run: Run, epochs: int | None = None) -> Sa
     started = time.perf_counter()
     trainer = trainer_for(options, whole, run)
     log = trainer.part_of_log(whole)
+    logger.info("Training %s on %d events of %d users on %d items", options.name, len(log), *log.shape)
     report = TrainingReport(seed=run.seed, by_the_log=options.unset())
     wants_validation = trainer.always_validates or not epochs
     validation = trainer.validation_for(log) if wants_validation else None
@@ -167,7 +173,16 @@ def fit(options: Options, whole: Log, run: Run, epochs: int | None = None) -> Sa
     if run.interrupted:
         report.notes.append("Training was interrupted. This is the best model so far.")
     report.seconds = time.perf_counter() - started
+    _log_findings(options.name, report)
     return _saved(trainer.options, arrays, whole, report)
+
+
+def _log_findings(name: str, report: TrainingReport) -> None:
+    for model, figures in report.validation.items():
+        logger.info("%s: validation %s %.4f, finding %s", model, DECIDING_METRIC, figures[DECIDING_METRIC], report.task)
+    for note in report.notes:
+        logger.info("%s", note)
+    logger.info("Trained %s in %.1f s", name, report.seconds)
 
 
 def _refitted_unless_interrupted(

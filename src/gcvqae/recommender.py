@@ -15,6 +15,7 @@ from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError
 from gcvqae.io import model_file
 from gcvqae.io.files import NOWHERE, FilePath, Origin
+from gcvqae.io.html import html_paragraphs
 from gcvqae.io.loading import read_model
 from gcvqae.io.report import TrainingReport
 from gcvqae.io.results import Columns, Result, Taken, table_of
@@ -31,7 +32,7 @@ from gcvqae.scoring.filters import Filter, Filters, Limits
 from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.list_request import ListRequest, check_variety, whole_number
 from gcvqae.scoring.requests import IdResolver, UserBatch
-from gcvqae.scoring.top_lists import top_lists
+from gcvqae.scoring.top_lists import Lists, Queries, top_lists
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.access import files_read
 from gcvqae.support.devices import scoring_device
@@ -62,11 +63,14 @@ class Recommender:
         if model.n_items > len(self.catalogue) or model.item_counts.max() < 1:
             raise ValueError("its weights are not for its catalogue")
         self.scorer = WithFallback(model, len(self.catalogue), saved.n_users)
-        self.resolver = IdResolver(saved)
+        self.resolver = IdResolver(saved.catalogue, saved.reading, saved.n_users, saved.log)
         self._standing_deny: Filter | None = None
 
     def __repr__(self) -> str:
         return f"<Recommender {self.options.name}: {len(self.log.users):,} users, {len(self.catalogue):,} items>"
+
+    def _repr_html_(self) -> str:
+        return html_paragraphs([repr(self).strip("<>")]) + self.report._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recommender, (self.saved, self.device, self.origin, self.checksum)
@@ -166,12 +170,24 @@ class Recommender:
 
     @holds_off_forks
     def evaluate(
-        self, target: Any, history: Any = None, cutoffs: Sequence[int] = (10, 20, 50, 100), variety: float = 0.0
+        self,
+        target: Any,
+        history: Any = None,
+        cutoffs: Sequence[int] = (10, 20, 50, 100),
+        variety: float = 0.0,
+        *,
+        include_seen: bool = False,
+        allow: Any = None,
+        deny: Any = None,
+        only: Any = None,
+        except_: Any = None,
+        max_per: Any = None,
     ) -> "Evaluation":
         """How well each target user's list finds their likes in `target`, ranking the whole catalogue.
 
         Lists come from `history` if given, and from the stored histories if not. A target that the user has
-        already seen is left out. One that the model does not know counts as a miss.
+        already seen is left out, unless `include_seen`. One that the model does not know counts as a miss, and so
+        does one that a filter or rule forbids. Those are as in `recommend`.
         """
         from gcvqae.evaluation.given_targets import given_targets
 
@@ -183,10 +199,14 @@ class Recommender:
             where = "the model. Give their histories too" if history is None else "the history"
             raise GcvqaeError(f"No user of the target is in {where}.")
         histories = source.histories if history is None else self.resolver.of_log(source).histories
-        targets = given_targets(target, source, histories, self.catalogue)
-        return targets.evaluate(
-            self.scorer, cutoffs, lambda scorer, queries, k: varied_lists(scorer, queries, k, variety)
-        )
+        targets = given_targets(target, source, histories, self.catalogue, include_seen)
+        batch = UserBatch(target.users.values.take(targets.users), targets.queries.histories)
+        filters = Filters(self.resolver, batch, Limits(allow, deny, only, except_, max_per, include_seen))
+
+        def make_lists(scorer: WithFallback, queries: Queries, k: int) -> Lists:
+            return filters.lists(partial(varied_lists, scorer, variety=variety), queries, k)
+
+        return replace(targets, queries=filters.queries(batch)).evaluate(self.scorer, cutoffs, make_lists)
 
     @holds_off_forks
     def similar_items(
@@ -209,7 +229,7 @@ class Recommender:
                 self.resolver, batch, Limits(allow, deny, only, except_, max_per, False, self._standing_deny)
             )
         lists = filters.lists(
-            partial(top_lists, self._item_similarity), batch, min(whole_number(k), len(self.catalogue))
+            partial(top_lists, self._item_similarity), filters.queries(batch), min(whole_number(k), len(self.catalogue))
         )
         is_known = self.scorer.is_known  # nothing is known of the others
         lists.items[~is_known[lists.items] | ~is_known[indices, None]] = NO_ITEM
@@ -382,7 +402,8 @@ class Recommender:
         return similarity.item_similarity(self.scorer)
 
     def _list_columns(self, request: ListRequest, batch: UserBatch) -> Columns:
-        lists = request.filters.lists(partial(varied_lists, self.scorer, variety=request.variety), batch, request.k)
+        lists_of = partial(varied_lists, self.scorer, variety=request.variety)
+        lists = request.filters.lists(lists_of, request.filters.queries(batch), request.k)
         return tables.list_columns(self.catalogue, batch.ids, lists)
 
     def _result(self, columns: Columns | pa.Table, *sources: Any) -> Result:

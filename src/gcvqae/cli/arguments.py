@@ -35,6 +35,12 @@ Split = Annotated[
         "each user's `last` item, or every event of some `new-items`."
     ),
 ]
+Cut = Annotated[
+    str | None, Option(metavar="DATE", help="By time: when the first fold starts. Default: the last ends with the log.")
+]
+Horizon = Annotated[str | None, Option(metavar="SPAN", help="By time: how long a fold lasts, such as 14d or 36h.")]
+Folds = Annotated[int, Option(min=1, help="By time: how many folds follow each other. Each has a training of its own.")]
+CountRepeats = Annotated[bool, Option("--include-seen", help="Repeats are targets too, and lists may hold seen items.")]
 Histories = Annotated[bool, Option(help="Whether the file holds users' ids and histories. Leave them out to share it.")]
 Count = Annotated[int, Option("-k", min=1, help="Length of each list.")]
 Allow = Annotated[list[str] | None, Option(help="A file of items, or of users and items: only these. Repeatable.")]
@@ -62,9 +68,22 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
     return {key.strip().replace("-", "_"): value.strip() for key, value in pairs}
 
 
-def filters(allow: list[str] | None, deny: list[str] | None) -> dict[str, Any]:
-    """As keywords. These name files, so none may pass for an item's id."""
+def split_of(split: SplitName | None, cut: str | None, horizon: str | None, folds: int) -> dict[str, Any]:
+    """As keywords. A cut, a horizon or folds can only mean a split by time."""
+    usual = SplitName.time if cut or horizon or folds > 1 else SplitName.users
+    return {"split": (split or usual).value, "cut": cut, "horizon": horizon, "folds": folds}
+
+
+def limits(
+    allow: list[str] | None,
+    deny: list[str] | None,
+    only: list[str] | None,
+    except_: list[str] | None,
+    max_per: list[str] | None,
+) -> dict[str, Any]:
+    """The filters and rules that were given, as keywords. Filters name files, so none may pass for an item's id."""
     from gcvqae.support.places import source_of
 
-    given = {"allow": allow, "deny": deny}
-    return {kind: list(map(source_of, names)) for kind, names in given.items() if names}
+    files, rules = {"allow": allow, "deny": deny}, {"only": only, "except_": except_, "max_per": max_per}
+    sources = {kind: list(map(source_of, names)) for kind, names in files.items() if names}
+    return sources | {kind: texts for kind, texts in rules.items() if texts}

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
 from gcvqae.errors import GcvqaeError, require
-from gcvqae.support.places import path_on_disk, place_of
+from gcvqae.support.places import path_on_disk, place_of, source_of
 
 
 @with_read_options
@@ -20,6 +20,15 @@ def evaluate(
     cutoffs: Annotated[list[int] | None, Option("-k", min=1, help="A list length. Default: 10, 20, 50, 100.")] = None,
     variety: args.Variety = 0.0,
     split: args.Split = None,
+    cut: args.Cut = None,
+    horizon: args.Horizon = None,
+    folds: args.Folds = 1,
+    include_seen: args.CountRepeats = False,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
     model: args.ModelName = None,
     assignments: args.Assignments = None,
     as_json: args.AsJson = False,
@@ -36,15 +45,16 @@ def evaluate(
     from gcvqae.io.model_file import is_meant_as_model
 
     lengths = sorted(set(cutoffs or CUTOFFS))
+    limits = args.limits(allow, deny, only, except_, max_per) | {"include_seen": include_seen}
     if target is not None:
-        if split or model or assignments:
-            raise GcvqaeError("--split, --model and --set are for a log. They do not go with --target.")
+        if split or cut or horizon or folds > 1 or model or assignments:
+            raise GcvqaeError("A split and its folds, --model and --set are for a log. They do not go with --target.")
         saved = gcvqae.load(source, device)
         logs = [terminal.read_log(log, reading, saved) if log else None for log in (target, history)]
-        evaluation = saved.evaluate(logs[0], logs[1], lengths, variety)
+        evaluation = saved.evaluate(logs[0], logs[1], lengths, variety, **limits)
     else:
         saved_model = gcvqae.load(source) if is_meant_as_model(source) else None
-        if history or variety or (saved_model and not split):
+        if history or variety or (saved_model and not (split or cut or horizon or folds > 1)):
             raise GcvqaeError("Give a saved model and --target, or add --split to retrain on part of its histories.")
         log = saved_model.resolver.stored if saved_model else terminal.read_log(source, reading)
         kind = model or (saved_model.options if saved_model else gcvqae.models.DEFAULT)
@@ -52,30 +62,42 @@ def evaluate(
         evaluation = gcvqae.evaluate(
             log,
             options,
-            split=split or "users",
+            **args.split_of(split, cut, horizon, folds),
+            **limits,
             cutoffs=lengths,
             seed=seed,
             device=device,
             threads=threads,
             progress=True,
         )
-    figures = evaluation.to_dict()
     if as_json:
-        return print(json.dumps(figures))
-    names = dict.fromkeys(name.partition("@")[0] for name in figures if "@" in name)
-    print(f"On {evaluation.n_users:,} users (± one standard error):")
-    rows = ([name, *(terminal.with_error(figures, f"{name}@{k}") for k in lengths)] for name in names)
-    terminal.print_table(["metric", *(f"@{k}" for k in lengths)], rows)
+        return print(json.dumps(evaluation.to_dict()))
+    terminal.print_tables(evaluation.tables())
 
 
 @with_read_options
 def compare(
     log: args.LogSource,
-    models: Annotated[str | None, Option(metavar="A,B", help="Default: hybrid, gcvqae, sparse-ease, wmf.")] = None,
+    models: Annotated[
+        str | None, Option(metavar="A,B", help="Default: hybrid, gcvqae, sparse-ease, wmf. Or none.")
+    ] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="An option of one model. Repeatable.")
     ] = None,
+    lists: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE", help="Another system's lists, or a saved model, to judge as well. Repeatable."),
+    ] = None,
     split: args.Split = None,
+    cut: args.Cut = None,
+    horizon: args.Horizon = None,
+    folds: args.Folds = 1,
+    include_seen: args.CountRepeats = False,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
     report: Annotated[str | None, Option(help="Write a self-contained HTML report.")] = None,
     output: Annotated[
         str | None, Option("-o", "--output", help="Write the results as .json, .csv or .parquet.")
@@ -95,8 +117,11 @@ def compare(
     from gcvqae.experiments.compare import DEFAULT_MODELS
     from gcvqae.io.files import NOWHERE, check_output, make_folder
     from gcvqae.io.results import writer_for
+    from gcvqae.io.text import printable
 
     names = [name.strip() for name in models.split(",") if name.strip()] if models else list(DEFAULT_MODELS)
+    names = [] if models == "none" else names
+    ready = _named_sources(lists or [])
     values: dict[str, dict[str, str]] = {name: {} for name in names}
     for assignment, value in args.parse_assignments(assignments).items():
         name, _, key = assignment.partition(".")
@@ -105,7 +130,8 @@ def compare(
         values[name.replace("_", "-")][key] = value
     chosen = [gcvqae.models.options_for(name, changed) for name, changed in values.items()]
     events = terminal.read_log(log, reading)
-    origin = NOWHERE.including(events)
+    limits = args.limits(allow, deny, only, except_, max_per)
+    origin = NOWHERE.including(events, *ready.values(), *limits.values())
     for file in filter(None, (report, output)):
         check_output(file, origin)
     if report:
@@ -119,7 +145,10 @@ def compare(
     comparison = gcvqae.compare(
         events,
         chosen,
-        split=split or "users",
+        lists=ready,
+        **args.split_of(split, cut, horizon, folds),
+        include_seen=include_seen,
+        **limits,
         minutes=minutes,
         seed=seed,
         device=device,
@@ -133,12 +162,21 @@ def compare(
     if as_json:
         print(json.dumps(comparison.to_dict()))
     else:
-        header, *rows = comparison.summary()
-        print(f"\n{comparison.verdict}\n")
-        terminal.print_table(header, rows)
-    terminal.say(*(f"{name} failed: {reason}" for name, reason in comparison.failures.items()))
+        print(f"\n{printable(comparison.verdict)}")
+        terminal.print_tables(comparison.tables())
+    terminal.say(*comparison.notes())
     if comparison.failures:
         raise Exit(1)
+
+
+def _named_sources(assignments: list[str]) -> dict[str, Any]:
+    sources = {}
+    for assignment in assignments:
+        name, _, file = assignment.partition("=")
+        if not file or name in sources:
+            raise GcvqaeError(f"--lists takes NAME=FILE, with another name each time, and not {assignment!r}.")
+        sources[name] = source_of(file)
+    return sources
 
 
 def reproduce(

@@ -69,10 +69,7 @@ def recommend(
             history=text_array(items) if items else log,
             all_users=all_users,
             k=k,
-            **args.filters(allow, deny),
-            only=only,
-            except_=except_,
-            max_per=max_per,
+            **args.limits(allow, deny, only, except_, max_per),
             include_seen=include_seen,
             variety=variety,
             unknown="error" if strict else "popular",
@@ -104,8 +101,7 @@ def similar(
 
     recommender = gcvqae.load(model)
     if items:
-        rules = {"only": only, "except_": except_, "max_per": max_per}
-        found = recommender.similar_items(items, k, **args.filters(allow, deny), **rules)
+        found = recommender.similar_items(items, k, **args.limits(allow, deny, only, except_, max_per))
     else:
         found = recommender.similar_users(users, k)
     terminal.emit([found.table], output, found.origin)

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gcvqae.io.files import FilePath, Origin
 from gcvqae.io.results import write_csv, write_tables
-from gcvqae.io.text import printable
+from gcvqae.io.text import TextTable, printable
 from gcvqae.io.text import say as say
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from gcvqae.data.log import Log
     from gcvqae.recommender import Recommender
 
-HEADLINE_METRICS = ("ndcg@20", "ndcg@100", "recall@20")
 _TABLE_ROWS = 500
 
 
@@ -77,24 +76,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def print_metrics(figures: Mapping[str, Mapping[str, float]], metrics: Sequence[str] = HEADLINE_METRICS) -> None:
-    cells = ([name, *(with_error(found, metric) for metric in metrics)] for name, found in figures.items())
-    print_table(["model", *metrics], cells)
-
-
-def with_error(figures: Mapping[str, float], metric: str) -> str:
-    error = figures.get(f"{metric}_se")
-    return f"{figures[metric]:.4f}" + ("" if error is None else f" ± {error:.4f}")
+def print_tables(tables: Iterable[TextTable]) -> None:
+    for table in tables:
+        print(f"\n{printable(table.caption)}:")
+        print_table(table.header, table.rows)
+    sys.stdout.flush()
 
 
 def print_validation(model: "Recommender") -> None:
-    report = model.report
-    for task, figures in ({report.task: report.validation} | report.other_tasks).items():
-        if figures:
-            n_users, finding = next(iter(figures.values()))["users"], f", finding {task}" if task else ""
-            print(f"\nOn {n_users:,.0f} validation users{printable(finding)} (± one standard error):")
-            print_metrics(figures)
-    sys.stdout.flush()
+    print_tables(model.report.tables())
     say(*model.report.notes)
 
 

@@ -169,6 +169,15 @@ def tune(
     minutes: Annotated[float | None, Option(min=0, help="Stop searching after this long.")] = None,
     study: Annotated[str | None, Option(help="The file that lets a search resume. Default: OUTPUT.study.")] = None,
     split: args.Split = None,
+    cut: args.Cut = None,
+    horizon: args.Horizon = None,
+    folds: args.Folds = 1,
+    include_seen: args.CountRepeats = False,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
     histories: args.Histories = True,
     seed: args.Seed = 0,
     device: args.Device = None,
@@ -185,9 +194,10 @@ def tune(
     place = place_of(output)
     events = _read_for(place, log, reading)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
-    budget = {"trials": trials, "minutes": minutes, "study": study or beside(place, ".study")}
-    settings = {"split": split or "users", "seed": seed, "device": device, "threads": threads, "progress": True}
-    tuned = gcvqae.tune(events, options, **budget, **settings)  # type: ignore[arg-type]
+    budget: dict[str, Any] = {"trials": trials, "minutes": minutes, "study": study or beside(place, ".study")}
+    judging = args.split_of(split, cut, horizon, folds) | args.limits(allow, deny, only, except_, max_per)
+    settings: dict[str, Any] = {"seed": seed, "device": device, "threads": threads, "progress": True}
+    tuned = gcvqae.tune(events, options, **budget, **judging, include_seen=include_seen, **settings)
     changed = [part for key, value in tuned.report.tuned.items() for part in ("--set", f"{key}={value}")]
     command = ["gcvqae", "train", log, "-o", output, "--model", options.name, *changed, "--seed", str(seed)]
     _finish(tuned, place, histories)

@@ -20,6 +20,7 @@ class Reading(Settings):
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     ordered: bool = False  # whether each user's rows were in the order that they happened
     goal: str | None = None  # the kind of event to predict, if one was named
+    has_titles: bool = False  # whether the titles came from its rows, and not from a catalogue
     repeats_are_lost: bool = False  # whether only the latest event of each user and item was kept
 
 

@@ -12,7 +12,7 @@ from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND, PURCHASE, Events
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import Ids
-from gcvqae.data.order import Order, comes_in_baskets, order_of
+from gcvqae.data.order import Order, comes_in_baskets, date_text, order_of
 from gcvqae.kernels.arrays import sorted_order
 from gcvqae.kernels.sparse import starts_of
 
@@ -148,7 +148,7 @@ class Log(Events):
             facts["likes_per_item"] = _spread(np.bincount(liked.indices, minlength=len(self.items))[has_events])
         if self.times is not None and not np.isnan(self.times).all():
             first, last = np.nanmin(self.times), np.nanmax(self.times)
-            facts["time"] = {"first": _date(first), "last": _date(last)}
+            facts["time"] = {"first": date_text(first), "last": date_text(last)}
             facts["time"]["span_in_days"] = round(float(last - first) / _DAY, 1)
         if self.kinds is not None:
             counts = np.bincount(self.kinds[self.kinds >= 0], minlength=len(self.kind_names))
@@ -180,7 +180,3 @@ def _are_sorted(keys: list[np.ndarray]) -> bool:
 def _spread(counts: np.ndarray) -> dict[str, int]:
     quantiles = np.quantile(counts, [0, 0.5, 0.9, 1], method="lower").tolist()
     return dict(zip(["least", "median", "90th_percentile", "most"], quantiles, strict=True))
-
-
-def _date(seconds: float) -> str:
-    return str(np.datetime64(int(seconds), "s"))

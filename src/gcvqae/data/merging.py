@@ -1,4 +1,4 @@
-"""Putting logs under the same ids, and joining them."""
+"""Putting logs under the same ids, joining them, and taking part of one."""
 
 from dataclasses import replace
 
@@ -28,8 +28,34 @@ def with_catalogue(log: Log, catalogue: Catalogue, adds_items: bool = True) -> L
         ids = ids.extended(catalogue.ids.take(np.flatnonzero(is_added)), "item")
     described = catalogue.describing(ids)
     if described.titles is None:
-        described = replace(described, titles=log.catalogue.describing(ids).titles)
-    return replace(log, catalogue=described)
+        return replace(log, catalogue=replace(described, titles=log.catalogue.describing(ids).titles))
+    return replace(log, catalogue=described, reading=log.reading.model_copy(update={"has_titles": False}))
+
+
+def as_read_alone(part: Log, whole: Log, retired: np.ndarray | None = None) -> Log:
+    """`part` has some events of `whole`. It loses the users and items that only the other events tell of.
+
+    An item that a catalogue lists stays, unless it is among the `retired`.
+    """
+    has_events = np.bincount(part.item_indices, minlength=len(part.items)) > 0
+    is_listed = np.bincount(whole.item_indices, minlength=len(part.items)) == 0
+    titles = [] if part.titles is None or whole.reading.has_titles else [part.titles]
+    for column in (*titles, *part.catalogue.attributes.values()):
+        is_listed |= column.is_valid().to_numpy(zero_copy_only=False)
+    if retired is not None:
+        is_listed[retired] = False
+    cold = np.flatnonzero(is_listed & ~has_events)
+    _, places = Ids.in_order(part.items.values.take(cold))
+    items = np.concatenate([np.flatnonzero(has_events), cold[places.argsort()]])
+    is_user = np.bincount(part.user_indices, minlength=len(part.users)) > 0
+    return replace(
+        part,
+        users=part.users.take(np.flatnonzero(is_user)),
+        catalogue=part.catalogue.take(items),
+        user_indices=(is_user.cumsum(dtype=np.int32) - 1)[part.user_indices],
+        item_indices=(has_events.cumsum(dtype=np.int32) - 1)[part.item_indices],
+        likes=None if part.likes is None or part.likes.all() else part.likes,
+    )
 
 
 def revised(log: Log, newer: Catalogue) -> Log:

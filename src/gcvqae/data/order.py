@@ -71,6 +71,10 @@ def last_moment(times: np.ndarray) -> float:
     return float(times[times <= late + (late - middle)].max())
 
 
+def date_text(seconds: float) -> str:
+    return str(np.datetime64(int(seconds), "s"))
+
+
 @kernel
 def _baskets_ago(starts: np.ndarray, times: np.ndarray, now_is_one_moment: bool) -> np.ndarray:
     ago = np.zeros(len(times), np.int32)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gcvqae.data.matrix import column_lengths, row_lengths
+from gcvqae.data.matrix import row_lengths
 from gcvqae.evaluation.holdout import Holdout
-from gcvqae.evaluation.metrics import DECIDING_METRIC, find_hits, user_metrics
+from gcvqae.evaluation.metrics import find_hits, user_metrics
 
 Breakdown = tuple[list[str], dict[str, list[float]]]
 
@@ -18,20 +18,19 @@ def _quarters(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return tops, [f"{a:,}" if a == b else f"{a:,} to {b:,}" for a, b in zip(bottoms, tops, strict=True)]
 
 
-def by_history_length(holdout: Holdout, lists: Mapping[str, np.ndarray]) -> Breakdown:
-    """NDCG@100 of each model's lists."""
+def by_history_length(holdout: Holdout, lists: Mapping[str, np.ndarray], k: int) -> Breakdown:
+    """NDCG@k of each model's lists."""
     lengths = holdout.queries.histories.liked.lengths
     tops, labels = _quarters(lengths)
     groups, means = np.searchsorted(tops, lengths), {}
     for name, items in lists.items():
-        scores = user_metrics(find_hits(items, holdout.wanted), row_lengths(holdout.wanted), 100)[DECIDING_METRIC]
+        scores = user_metrics(find_hits(items, holdout.wanted), row_lengths(holdout.wanted), k)[f"ndcg@{k}"]
         means[name] = (np.bincount(groups, scores) / np.bincount(groups)).tolist()
     return labels, means
 
 
-def by_item_popularity(holdout: Holdout, lists: Mapping[str, np.ndarray]) -> Breakdown:
+def by_item_popularity(holdout: Holdout, item_counts: np.ndarray, lists: Mapping[str, np.ndarray]) -> Breakdown:
     """The share of the targets that each model's lists hold."""
-    item_counts = column_lengths(holdout.train.liked)
     target_counts = item_counts[holdout.wanted.indices]
     tops, labels = _quarters(target_counts)
     n_wanted, shares = np.bincount(np.searchsorted(tops, target_counts)), {}

@@ -11,7 +11,7 @@ from gcvqae.data.histories import Histories
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import binary_matrix, has_cells, row_lengths
 from gcvqae.data.order import Order, last_moment, opens_basket
-from gcvqae.evaluation.holdout import Holdout, Targets, listable_items, unseen_targets
+from gcvqae.evaluation.holdout import Holdout, Targets, findable_targets, listable_items
 from gcvqae.kernels.sparse import entries_of
 from gcvqae.scoring.top_lists import Queries
 
@@ -108,7 +108,7 @@ def _reported_tasks(window: Window, allowed: np.ndarray) -> tuple[dict[str, Targ
         if n_users[name] < max(LEAST_USERS, max(n_users.values()) / 10):  # as stored users are, in a log of sessions
             continue
         histories = task.queries.histories
-        rows, unseen = unseen_targets(
+        rows, unseen = findable_targets(
             task.wanted, binary_matrix(histories.event_rows, histories.item_indices, task.wanted.shape)
         )
         repeat_shares.append(1 - unseen.nnz / task.wanted.nnz)

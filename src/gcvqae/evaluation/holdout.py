@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -57,12 +58,17 @@ class Holdout(Targets):
     train: Log  # under the ids of the whole log, so a held-out user has an empty history
     task: str  # what the lists should find, in words
 
+    @cached_property
+    def training_log(self) -> Log:
+        """What a whole training starts from. Its indices need not be those of `train`."""
+        return self.train
 
-def unseen_targets(liked: csr_array, seen: csr_array) -> tuple[np.ndarray, csr_array]:
-    """The rows that like something which they have not seen before, and those likes."""
-    new = (liked - liked.multiply(seen)).tocsr()
-    rows = np.flatnonzero(row_lengths(new))
-    return rows, new[rows]
+
+def findable_targets(liked: csr_array, seen: csr_array, include_seen: bool = False) -> tuple[np.ndarray, csr_array]:
+    """The rows that like something which a list may hold, and those likes."""
+    wanted = liked if include_seen else (liked - liked.multiply(seen)).tocsr()
+    rows = np.flatnonzero(row_lengths(wanted))
+    return rows, wanted[rows]
 
 
 def listable_items(train: Log, whole: Log | None = None) -> np.ndarray:

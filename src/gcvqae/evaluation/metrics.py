@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gcvqae.data.matrix import has_cells, row_lengths
+from gcvqae.io.html import html_tables
+from gcvqae.io.text import TextTable, with_error
 from gcvqae.kernels.arrays import NO_ITEM
 
 CUTOFFS = (10, 20, 50, 100)
@@ -57,6 +60,10 @@ class Evaluation:
     def n_users(self) -> int:
         return len(next(iter(self.per_user.values())))
 
+    @property
+    def cutoffs(self) -> list[int]:
+        return sorted(int(name.partition("@")[2]) for name in self.coverage)
+
     def __getitem__(self, metric: str) -> float:
         return self.coverage[metric] if metric in self.coverage else float(self.per_user[metric].mean())
 
@@ -64,14 +71,31 @@ class Evaluation:
         shown = ", ".join(f"{name}={self[name]:.4f}" for name in self.per_user if name.startswith(("ndcg", "recall")))
         return f"<Evaluation of {self.n_users:,} users: {shown}>"
 
+    def _repr_html_(self) -> str:
+        return html_tables(self.tables())
+
+    def tables(self) -> list[TextTable]:
+        figures = self.figures()
+        names = dict.fromkeys(name.partition("@")[0] for name in figures if "@" in name)
+        rows = [[name, *(with_error(figures, f"{name}@{k}") for k in self.cutoffs)] for name in names]
+        header = ["metric", *(f"@{k}" for k in self.cutoffs)]
+        return [TextTable(f"On {self.n_users:,} users (± one standard error)", header, rows)]
+
     def by_user(self, users: np.ndarray) -> "Evaluation":
         """Each user's lists averaged, in order of the users' numbers: only users are independent of each other."""
         _, places, counts = np.unique(users, return_inverse=True, return_counts=True)
         per_user = {name: np.bincount(places, values) / counts for name, values in self.per_user.items()}
         return Evaluation(per_user, self.coverage)
 
-    def to_dict(self) -> dict[str, float]:
-        """Means, each with its standard error under the same name plus `_se`."""
+    def to_dict(self) -> dict[str, Any]:
+        """Means, each with its standard error under the same name plus `_se`.
+
+        A backtest adds its `folds`, and with `include_seen` the same figures for `new` and `repeated` targets.
+        """
+        return self.figures()
+
+    def figures(self) -> dict[str, float]:
+        """Only the numbers of `to_dict`, as a tracker of experiments takes them."""
         summary: dict[str, float] = {"users": self.n_users}
         for name, values in self.per_user.items():
             summary[name], summary[f"{name}_se"] = self[name], standard_error(values)
@@ -82,7 +106,7 @@ class Scorecard:
     """Adds up lists a chunk at a time, so that they need not all be held."""
 
     def __init__(self, item_counts: np.ndarray, n_users: int, n_listable: int, cutoffs: Sequence[int]) -> None:
-        self.n_listable = n_listable
+        self.n_listable = max(n_listable, 1)
         self.surprise = -np.log2(np.maximum(item_counts, 1) / max(n_users, 1))
         self.listed = {k: np.zeros(len(item_counts), bool) for k in cutoffs}
         self.parts: list[dict[str, np.ndarray]] = []

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array, vstack
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths, entry_rows, has_cells, keep_entries, row_lengths
 from gcvqae.errors import GcvqaeError
-from gcvqae.evaluation.future import LATER, NEXT
-from gcvqae.evaluation.holdout import Holdout, listable_items, unseen_targets
+from gcvqae.evaluation.future import NEXT
+from gcvqae.evaluation.holdout import Holdout, findable_targets, listable_items
 from gcvqae.scoring.top_lists import Queries
 
 GAPS = "a fifth of each user's items, hidden at random"
@@ -22,24 +22,25 @@ _MOST_VALIDATION_USERS = 3000
 DESCRIPTIONS = {
     "users": "A fifth of the users were left out of training. Each showed 80% of their items and hid the rest.",
     "interactions": "Every user was in training, and hid a fifth of their items.",
-    "time": "Training had the first 80% of events. The targets are the new items that its users liked afterwards.",
+    "time": "Training had the events before a cut. The targets are what its users took in the time after it.",
     "last": "Every user was in training, and hid their last item. Models saw the order of events, and no times.",
     "new-items": "A fifth of the items were taken out of the log. Lists held only those, known by their attributes.",
 }
 
 
-def split_log(log: Log, split: str, seed: int) -> Holdout:
-    """By a name from DESCRIPTIONS. A split that hides events at random passes no order on to the model."""
+def split_log(log: Log, split: str, seed: int, include_seen: bool = False) -> Holdout:
+    """By any name from DESCRIPTIONS but "time". One that hides events at random passes no order on to the model."""
     log = log.grouped()
     splitters = {
         "users": lambda: split_users(log.without_cold_items().without_order(), seed),
         "interactions": lambda: split_interactions(log.without_cold_items().without_order(), seed),
-        "time": lambda: split_time(log, seed),
-        "last": lambda: split_last(log.without_cold_items(), seed),
+        "last": lambda: split_last(log.without_cold_items(), seed, include_seen),
         "new-items": lambda: split_new_items(log.without_order(), seed),
     }
     if split not in splitters:
-        raise GcvqaeError(f"There is no split {split!r}. The splits are: {', '.join(splitters)}.")
+        raise GcvqaeError(f"There is no split {split!r}. The splits are: {', '.join(DESCRIPTIONS)}.")
+    if include_seen and split != "last":
+        raise GcvqaeError(f"A split by {split} hides no repeat. --include-seen goes with --split time or last.")
     holdout = splitters[split]()
     if len(holdout) < 2:
         raise GcvqaeError(f"The log is too small to split by {split}: fewer than two users have items to hide.")
@@ -60,26 +61,7 @@ def split_interactions(log: Log, seed: int) -> Holdout:
     return _known_user_holdout(log.select(~has_cells(hidden, log.user_indices, log.item_indices)), hidden, seed, GAPS)
 
 
-def split_time(log: Log, seed: int) -> Holdout:
-    """Every training event precedes every target. Events at one moment stay together."""
-    if log.times is None:
-        raise GcvqaeError("A split by time needs times. Name their column with --time-column.")
-    if log.reading.repeats_are_lost:
-        raise GcvqaeError(
-            "A split by time needs every event, and this model's file has only each user's latest on each item. "
-            "Give the log itself."
-        )
-    n_untimed = np.count_nonzero(np.isnan(log.times))
-    if n_untimed:
-        raise GcvqaeError(f"A split by time needs every event's time, and {n_untimed:,} have none.")
-    is_past = log.times < np.quantile(log.times, 1 - 1 / PARTS, method="higher")
-    if not is_past.any():
-        raise GcvqaeError("A split by time needs earlier and later events, and nearly all of these are at one time.")
-    train, later_goals = log.select(is_past), log.select(~is_past & log.are_goals()).liked
-    return _known_user_holdout(train, later_goals, seed, LATER, listable_items(train, log))
-
-
-def split_last(log: Log, seed: int) -> Holdout:
+def split_last(log: Log, seed: int, include_seen: bool) -> Holdout:
     """Each user hides their last goal, and whatever followed it."""
     if log.order == "none":
         raise GcvqaeError("A split by each user's last item needs times, or --ordered if the rows are in order.")
@@ -87,7 +69,8 @@ def split_last(log: Log, seed: int) -> Holdout:
     goals, last_goals = np.flatnonzero(log.are_goals()), np.full(len(log.users), len(log))
     last_goals[log.user_indices[goals]] = goals  # of several for one place, NumPy keeps the last
     places = np.arange(len(log)) - last_goals[log.user_indices]
-    return _known_user_holdout(log.select(places < 0), log.select(places == 0).liked, seed, NEXT)
+    train, last_goal = log.select(places < 0), log.select(places == 0).liked
+    return _known_user_holdout(train, last_goal, seed, NEXT, include_seen=include_seen)
 
 
 def split_new_items(log: Log, seed: int) -> Holdout:
@@ -158,11 +141,17 @@ def _new_user_holdout(log: Log, users: np.ndarray, likes: csr_array, train: Log,
 
 
 def _known_user_holdout(
-    train: Log, later_likes: csr_array, seed: int, task: str, allowed: np.ndarray | None = None
+    train: Log,
+    later_likes: csr_array,
+    seed: int,
+    task: str,
+    allowed: np.ndarray | None = None,
+    include_seen: bool = False,
 ) -> Holdout:
     """Users keep their place in `train`, and `later_likes` holds what else they liked."""
-    users, wanted = unseen_targets(later_likes, train.seen)
+    users, wanted = findable_targets(later_likes, train.seen, include_seen)
     rows = np.random.default_rng(seed).permutation(len(users))
     rows = rows[row_lengths(train.seen)[users[rows]] > 0][:MOST_TEST_USERS]
-    queries = Queries(train.histories.take(users[rows]), listable_items(train) if allowed is None else allowed)
+    allowed = listable_items(train) if allowed is None else allowed
+    queries = Queries(train.histories.take(users[rows]), allowed, include_seen=include_seen)
     return Holdout(users[rows], queries, wanted[rows], train, task)

@@ -2,41 +2,46 @@
 
 import hashlib
 import math
-import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from gcvqae.data.log import Log
 from gcvqae.errors import GcvqaeError, require
-from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
-from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE, split_log
+from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE
+from gcvqae.experiments.entrants import of_options
+from gcvqae.experiments.judge import Judge, Split
 from gcvqae.experiments.study_file import study_storage
-from gcvqae.fitting import fit, read_likes, train, trainer_for, validated
+from gcvqae.fitting import read_likes, train, trainer_for, validated
 from gcvqae.io.files import NOWHERE, FilePath
 from gcvqae.io.saved_model import digest_of_all
+from gcvqae.io.text import say
 from gcvqae.models import DEFAULT, Options, options_for
 from gcvqae.recommender import Recommender
+from gcvqae.scoring.filters import Limits
 from gcvqae.support.settings import Search
 from gcvqae.support.version import VERSION
-from gcvqae.training.progress import Observer
+from gcvqae.training.progress import Callback, Observer, logger
 from gcvqae.training.run import Run, running
 
 DEFAULT_TRIALS = 20
+Quality = Callable[[Options, Run], float]
 
 
 class _Pruning(Observer):
     """Ends a trial whose learning curve is under the others', or that outlasts the budget."""
 
-    def __init__(self, trial: Any, deadline: float) -> None:
-        self.trial = trial
-        self.deadline = deadline
+    def __init__(self, trial: Any, deadline: float, callback: Callback | None) -> None:
+        super().__init__(callback)
+        self.trial, self.deadline = trial, deadline
+        self.last_epoch = 0
 
     def record(self, figures: dict[str, float]) -> None:
-        if DECIDING_METRIC in figures:
-            self.trial.report(figures[DECIDING_METRIC], int(figures["epoch"]))
+        super().record(figures)
+        if DECIDING_METRIC in figures and figures["epoch"] > self.last_epoch:  # a later fold starts from 1 again
+            self.last_epoch = int(figures["epoch"])
+            self.trial.report(figures[DECIDING_METRIC], self.last_epoch)
             if self.trial.should_prune() or time.monotonic() > self.deadline:
                 raise require("optuna", "tune").TrialPruned
 
@@ -49,12 +54,22 @@ def tune(
     minutes: float | None = None,
     study: FilePath | None = None,
     split: str = "users",
+    cut: Any = None,
+    horizon: Any = None,
+    folds: int = 1,
+    include_seen: bool = False,
+    allow: Any = None,
+    deny: Any = None,
+    only: Any = None,
+    except_: Any = None,
+    max_per: Any = None,
     seed: int = 0,
     **settings: Any,
 ) -> Recommender:
     """Search a model's options by validation NDCG@100, then train the best on every row.
 
-    The first trial is the defaults. The result's `report.tuned` has the options to train with again.
+    The first trial is the defaults. The result's `report.tuned` has the options to train with again. The arguments
+    that shape a split, and the filters and rules, are those of `gcvqae.evaluate`.
 
     Args:
         log: A `Log`, or anything that `gcvqae.read` takes.
@@ -64,7 +79,7 @@ def tune(
         study: A file that keeps the trials, so that the same call resumes.
         split: How trials are judged: "users" is the validation of `train`. The others are those of `evaluate`.
         seed: Decides the split, the search and the training.
-        settings: The `device`, `threads` and `progress` of `gcvqae.train`.
+        settings: The `device`, `threads`, `progress` and `callback` of `gcvqae.train`.
     """
     optuna = require("optuna", "tune")
     fixed = options_for(model)
@@ -73,11 +88,8 @@ def tune(
     resolved = fixed.resolved(log.without_cold_items())
     settled = fixed.model_fields_set | resolved.unused()
     space = {name: search for name, search in fixed.search_space().items() if name not in settled}
-    trainer = resolved.build_trainer(Run(seed))
-    learnt = trainer.part_of_log(log)
-    holdout = trainer.validation_for(learnt) if split == "users" else split_log(log, split, seed)
-    if holdout is None:
-        raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
+    limits = Limits(allow, deny, only, except_, max_per, include_seen)
+    quality_of, judging = _judging(log, resolved, Split(split, cut, horizon, folds, seed), limits)
     if not space:
         wanted: float = 1
     elif trials:
@@ -86,14 +98,13 @@ def tune(
         wanted = DEFAULT_TRIALS if minutes is None else math.inf
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
     # The options alone do not say which were set: one that is set to its default is not searched.
-    problem = f"{VERSION} {fixed!r} {space} {split} {seed}"
+    problem = f"{VERSION} {fixed!r} {space} {judging} {seed}"
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with running(seed, **settings) as run, study_storage(study, NOWHERE.including(log)) as storage:
             search = _open_study(optuna, storage, log, problem, seed)
             progress = settings.get("progress", False)
-            quality_of = partial(_quality, log=learnt, holdout=holdout, split=split, run=run)
             _search(optuna, search, fixed, space, quality_of, run, wanted, deadline, progress)
             best = search.best_trial.user_attrs["options"]
     finally:
@@ -122,13 +133,19 @@ def _suggest(trial: Any, name: str, search: Search) -> Any:
     return float(f"{value:.3g}")
 
 
-def _quality(options: Options, log: Log, holdout: Holdout, split: str, run: Run) -> float:
-    if split == "users":
-        _, evaluation = validated(trainer_for(options, log, run), holdout)
-    else:
-        model = Recommender(fit(options, holdout.train, run), run.scoring_device)
-        evaluation = holdout.evaluate(model.scorer)
-    return evaluation[DECIDING_METRIC]
+def _judging(log: Log, resolved: Options, split: Split, limits: Limits) -> tuple[Quality, str]:
+    """How good some options are, and a name for that way to judge."""
+    if split.name != "users":
+        judge = Judge(log, split, limits)
+        return lambda options, run: of_options(judge, options, run).evaluation[DECIDING_METRIC], judge.digest()
+    if split != Split(seed=split.seed) or any(limit is not None and limit is not False for limit in limits):
+        raise GcvqaeError("In tune, a cut, folds, filters and rules go with another split, such as --split time.")
+    trainer = resolved.build_trainer(Run(split.seed))
+    learnt = trainer.part_of_log(log)
+    holdout = trainer.validation_for(learnt)
+    if holdout is None:
+        raise GcvqaeError(f"Tuning takes at least {MIN_USERS_TO_VALIDATE} users who like two or more items.")
+    return lambda options, run: validated(trainer_for(options, learnt, run), holdout)[1][DECIDING_METRIC], split.name
 
 
 def _search(
@@ -136,7 +153,7 @@ def _search(
     study: Any,
     fixed: Options,
     space: dict[str, Search],
-    quality_of: Callable[[Options], float],
+    quality_of: Quality,
     run: Run,
     wanted: float,
     deadline: float,
@@ -151,9 +168,9 @@ def _search(
         trial = study.ask()
         values = {name: _suggest(trial, name, search) for name, search in space.items()} if has_result else {}
         trial.set_user_attr("options", values)
-        run.observer = _Pruning(trial, deadline if has_result else math.inf)
+        run.observer = _Pruning(trial, deadline if has_result else math.inf, run.observer.callback)
         try:
-            quality = quality_of(fixed.replace(**values))
+            quality = quality_of(fixed.replace(**values), run)
             if run.interrupted:
                 raise KeyboardInterrupt
             study.tell(trial, quality)
@@ -164,6 +181,7 @@ def _search(
             if not has_result:
                 raise
             result = "interrupted" if run.interrupted else str(error) or "pruned"
+        shown = " ".join(f"{name}={value}" for name, value in values.items()) or "defaults"
+        logger.info("Trial %d: %s; %s", ended + 1, result, shown)
         if progress:
-            shown = " ".join(f"{name}={value}" for name, value in values.items()) or "defaults"
-            print(f"Trial {ended + 1}: {result}; {shown}", file=sys.stderr)
+            say(f"Trial {ended + 1}: {result}; {shown}")

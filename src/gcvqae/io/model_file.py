@@ -12,7 +12,7 @@ from gcvqae.io.saved_model import FORMAT
 from gcvqae.io.tensor_file import LARGEST_HEADER, Metadata
 from gcvqae.io.text import say
 from gcvqae.kernels.arrays import Arrays
-from gcvqae.support.places import Place, place_of, source_of
+from gcvqae.support.places import Place, Url, place_of, source_of
 
 
 class Saved(NamedTuple):
@@ -25,7 +25,7 @@ def _starts_as_safetensors(start: bytes) -> bool:
     return start[4:10] == b'\0\0\0\0{"'
 
 
-def is_meant_as_model(name: str) -> bool:
+def is_meant_as_model(name: FilePath | Url) -> bool:
     """Whether a command that takes a model or a log should open this as a model."""
     path = source_of(name)
     if not isinstance(path, Place):

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from gcvqae.data.spreadsheet import guard_formulas
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
+from gcvqae.io.html import html_table
 from gcvqae.io.text import printable
 from gcvqae.support.places import place_of
 
@@ -78,6 +79,11 @@ class Result:
         padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
         more = [f"... {len(self) - len(shown):,} more rows"] * (len(self) > len(shown))
         return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + more)
+
+    def _repr_html_(self) -> str:
+        shown = self.table.slice(0, _SHOWN_ROWS)
+        caption = f"The first {len(shown)} of {len(self):,} rows" if len(self) > len(shown) else ""
+        return html_table(shown.column_names, (list(row.values()) for row in shown.to_pylist()), caption)
 
     def to_arrow(self) -> pa.Table:
         """As a PyArrow table, with no copy."""

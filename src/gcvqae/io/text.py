@@ -3,7 +3,8 @@
 import re
 import sys
 import unicodedata
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from gcvqae.errors import without_passwords
 
@@ -28,6 +29,19 @@ def printable(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return _FLAG_OR_NOT_PLAIN.sub(_escaped, without_passwords(str(value)))
+
+
+class TextTable(NamedTuple):
+    """Figures as people read them, in a terminal, a notebook or a report."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def with_error(figures: Mapping[str, float], metric: str) -> str:
+    error = figures.get(f"{metric}_se")
+    return f"{figures[metric]:.4f}" + ("" if error is None else f" ± {error:.4f}")
 
 
 def say(*lines: str) -> None:

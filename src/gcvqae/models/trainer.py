@@ -47,7 +47,7 @@ class Trainer(Generic[OptionsType]):
     def fit(self, log: Log, epochs: int | None = None, validation: Holdout | None = None) -> Fit:
         observer, started = self.run.observer, time.perf_counter()
         self.run.checkpoints.stage += 1
-        observer.begin(f"{self.label} (fitting)", 1)
+        observer.begin(self.label, "fitting", 1)
         try:
             arrays = item_counts_of(log) | self.solve(log)
             require_finite([float(array.sum()) for array in arrays.values()], self.label, epoch=1)

@@ -1,13 +1,13 @@
 """Lists that hold at most so many items with the same value of a column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.sparse import SparseRows, starts_of
-from gcvqae.scoring.top_lists import Lists, Queries, chunks
+from gcvqae.scoring.top_lists import Lists, ListsOf, Queries, chunks
 
 _SPARE_PLACES = 190
 
@@ -23,7 +23,7 @@ class Caps:
         self.values = columns[rows.argsort(kind="stable")].astype(np.int32)
         self.limits = np.repeat([most for _, most in caps], np.diff(firsts))
 
-    def lists(self, lists_of: Callable[[Queries, int], Lists], queries: Queries, k: int) -> Lists:
+    def lists(self, lists_of: ListsOf, queries: Queries, k: int) -> Lists:
         """Going down a longer list, and failing that the whole catalogue, it passes over what would break a cap."""
         n_items = len(self.starts) - 1
         parts = [

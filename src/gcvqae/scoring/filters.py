@@ -1,7 +1,6 @@
 """Allow and deny lists, and all else that decides which items a request may list."""
 
 import warnings
-from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from gcvqae.kernels.sparse import SparseRows
 from gcvqae.scoring.arguments import Form, as_list, is_an_id_among, rewindable
 from gcvqae.scoring.requests import IdResolver, UserBatch
 from gcvqae.scoring.rules import rule_texts
-from gcvqae.scoring.top_lists import Lists, Queries
+from gcvqae.scoring.top_lists import Lists, ListsOf, Queries
 
 
 class NamedItems(NamedTuple):
@@ -157,7 +156,9 @@ class Filters:
         self.allowed = reduce(np.logical_and, masks) if masks else None
         self.caps = resolver.rulebook.caps(rule_texts(limits.max_per)) if limits.max_per else None
 
-    def lists(self, lists_of: Callable[[Queries, int], Lists], batch: UserBatch, k: int) -> Lists:
+    def queries(self, batch: UserBatch) -> Queries:
         denied = [rows for denial in self.denials for rows in denial.rows_for(batch)]
-        queries = Queries(batch.histories, self.allowed, self.allow.rows_for(batch), denied, self.include_seen)
+        return Queries(batch.histories, self.allowed, self.allow.rows_for(batch), denied, self.include_seen)
+
+    def lists(self, lists_of: ListsOf, queries: Queries, k: int) -> Lists:
         return lists_of(queries, k) if self.caps is None else self.caps.lists(lists_of, queries, k)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gcvqae.data.account import Reading
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import UNKNOWN, Ids, id_text, text_array
 from gcvqae.data.log import Log
 from gcvqae.data.merging import under_items
 from gcvqae.errors import GcvqaeError
-from gcvqae.io.saved_model import SavedModel
+from gcvqae.io.saved_model import LazyLog
 from gcvqae.scoring.arguments import Form, as_ids, as_list, form_of, rewindable
 from gcvqae.scoring.rules import Rulebook
 
@@ -38,10 +39,10 @@ class UserBatch:
 class IdResolver:
     """A model's items, users and stored histories. The last two are read only when a request needs them."""
 
-    def __init__(self, model: SavedModel) -> None:
-        self.catalogue, self.items, self.reading = model.catalogue, model.catalogue.ids, model.reading
-        self.n_users, self._log = model.n_users, model.log
-        self.rulebook = Rulebook(model.catalogue)
+    def __init__(self, catalogue: Catalogue, reading: Reading, n_users: int, log: LazyLog) -> None:
+        self.catalogue, self.items, self.reading = catalogue, catalogue.ids, reading
+        self.n_users, self._log = n_users, log
+        self.rulebook = Rulebook(catalogue)
 
     @property
     def stored(self) -> Log:

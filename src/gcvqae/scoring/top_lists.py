@@ -1,7 +1,7 @@
 """From scores to lists, in blocks of bounded size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,6 +57,9 @@ class Lists(NamedTuple):
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+ListsOf = Callable[[Queries, int], Lists]
+
+
 def chunks(n_rows: int, k: int) -> Iterator[np.ndarray]:
     """Runs of rows whose lists are small enough to hold at once, and many enough to keep every thread busy."""
     size = max(1, min(_CHUNK_ROWS, 2**22 // k))
@@ -105,7 +108,10 @@ def _block_lists(scorer: WithFallback, queries: Queries, k: int, sizes: list[int
     if not sizes or not len(known.liked.columns):
         return Lists(*_from_every_item(scorer, queries, known, k), has_likes & scorer.model.is_personal)
     shortlist = scorer.model.shortlist_for(scorer.model.inputs(known), sizes[0], queries.include_seen, queries.allowed)
-    items, scores = _best_of_shortlist(shortlist, scorer, queries, k)
+    scores = shortlist.scores
+    if not scorer.all_are_known:
+        scores = np.where(scorer.is_known[shortlist.items], scores, -np.inf)
+    items, scores = best_among(shortlist.items, scores, queries, k)
     is_done = has_likes & _is_trusted(shortlist, items, scores)
     if not is_done.all():
         rows = np.flatnonzero(~is_done)
@@ -138,12 +144,8 @@ def best_of(scores: Array, queries: Queries, k: int) -> tuple[np.ndarray, np.nda
     return to_numpy(items), to_numpy(best)
 
 
-def _best_of_shortlist(
-    shortlist: Shortlist, scorer: WithFallback, queries: Queries, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    items, scores = shortlist.items, shortlist.scores
-    if not scorer.all_are_known:
-        scores = np.where(scorer.is_known[items], scores, -np.inf)
+def best_among(items: np.ndarray, scores: np.ndarray, queries: Queries, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same for rows x places items. NumPy only."""
     if queries.allowed is not None:
         scores = np.where(queries.allowed[items], scores, -np.inf)
     for denied in queries.denied:

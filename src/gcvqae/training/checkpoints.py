@@ -14,9 +14,10 @@ import torch
 from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath
-from gcvqae.io.text import say
+from gcvqae.io.text import printable
 from gcvqae.support.places import path_on_disk
 from gcvqae.training.distributed import ProcessGroup, Tensors
+from gcvqae.training.progress import logger
 
 SECONDS_APART = 5.0
 _WORK_PER_WRITE = 25  # a large checkpoint is written more rarely, to keep its cost at this share
@@ -62,7 +63,7 @@ class Checkpoints:
             tensor_file.write(self._path(self.folder, part), arrays, {})
         except (GcvqaeError, OSError) as error:
             if not self.failed:
-                say(f"No checkpoint was saved, and training goes on. {error}")
+                logger.warning("No checkpoint was saved, and training goes on. %s", printable(error))
             self.failed = True
         now = time.monotonic()
         self.due = now + max(SECONDS_APART, _WORK_PER_WRITE * (now - started))

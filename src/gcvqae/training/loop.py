@@ -48,7 +48,7 @@ def train_epochs(
     stage = _Stage(network, schedule, run.checkpoints.load("epochs"))
     trace = stage.trace
     started = time.perf_counter() - (trace.epochs[-1]["seconds"] if trace.epochs else 0)
-    run.observer.begin(f"{label} ({'validating' if validate else 'fitting'})", last)
+    run.observer.begin(label, "validating" if validate else "fitting", last)
     try:
         if trace.epochs:
             run.observer.resume(trace.epochs[-1])

@@ -11,7 +11,7 @@ from gcvqae.kernels.torch_threads import limit_torch_threads
 from gcvqae.support.devices import training_device
 from gcvqae.training.checkpoints import Checkpoints
 from gcvqae.training.distributed import ProcessGroup
-from gcvqae.training.progress import Observer, ProgressBar
+from gcvqae.training.progress import Callback, Observer, ProgressBar
 
 
 @dataclass
@@ -39,11 +39,16 @@ class Run:
 
 @contextmanager
 def running(
-    seed: int, device: str | None = None, threads: int | None = None, progress: bool = False, distributed: bool = False
+    seed: int,
+    device: str | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+    distributed: bool = False,
+    callback: Callback | None = None,
 ) -> Iterator[Run]:
     if threads is not None and not 1 <= threads <= 1024:
         raise GcvqaeError("threads must be between 1 and 1024.")
     processes = ProcessGroup.of_torchrun() if distributed else ProcessGroup()
-    observer = ProgressBar() if progress and processes.leads else Observer()
+    observer = ProgressBar(callback) if progress and processes.leads else Observer(callback)
     with limit_torch_threads(threads), processes.connected():
         yield Run(seed, training_device(device), observer, processes=processes)

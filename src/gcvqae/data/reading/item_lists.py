@@ -7,13 +7,13 @@ from gcvqae.data.log import Log
 from gcvqae.data.reading.catalogues import item_id_column
 from gcvqae.data.reading.events import read, read_table
 from gcvqae.data.reading.labels import read_ids
-from gcvqae.data.reading.names import name_fit
+from gcvqae.data.reading.names import ROLES, name_fit
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.recalling import expecting_ids, recalled
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
 from gcvqae.data.reading.table import Expected, RawTable
 
-_IDS_ONLY = dict.fromkeys(["rating_column", "weight_column", "time_column", "title_column", "event_column"], "none")
+IDS_ONLY = {f"{role}_column": "none" for role in ROLES if role not in ("user", "item")}
 
 
 @unreadable_values_explained()
@@ -24,7 +24,7 @@ def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) 
     """
     if isinstance(source, Log) or hasattr(source, "tocoo"):
         return read(source, **options)
-    given = ReadOptions(**{**_IDS_ONLY, **options})
+    given = ReadOptions(**{**IDS_ONLY, **options})
     table = open_table(source, expecting_ids(given, earlier or Reading()), Expected.FILTER)
     checked = filter_options(table, earlier or Reading(), given)
     if names_users(table, checked):
@@ -37,7 +37,7 @@ def read_item_list(source: Any, earlier: Reading | None = None, **options: Any) 
 
 def filter_options(table: RawTable, earlier: Reading, given: ReadOptions | None = None) -> ReadOptions:
     names = {role: name for role, name in earlier.columns.items() if role in ("user", "item")}
-    return recalled(given or ReadOptions(**_IDS_ONLY), Reading(columns=names), table)
+    return recalled(given or ReadOptions(**IDS_ONLY), Reading(columns=names), table)
 
 
 def names_users(table: RawTable, options: ReadOptions) -> bool:

@@ -14,6 +14,7 @@ from gcvqae.data.account import Account, Reading
 from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND, Columns
 from gcvqae.data.log import Log
+from gcvqae.data.order import date_text
 from gcvqae.data.reading.catalogues import commonest_titles, vary_within_items
 from gcvqae.data.reading.columns import choose_columns, describe, find_column
 from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
@@ -50,6 +51,16 @@ def checked_goal(named: str | None, kind_names: tuple[str, ...]) -> str | None:
     if goal not in kind_names:
         raise GcvqaeError(f"--goal: no event is of the kind {goal!r}. The kinds are: {', '.join(kind_names)}.")
     return goal
+
+
+def are_no_data(users: Labels, items: Labels, table: RawTable, names: dict[str, str]) -> np.ndarray:
+    """Marks the blank rows, and the headers that files joined end to end repeat."""
+    is_blank = users.blank_rows() & items.blank_rows()
+    if not table.separator or pa.types.is_integer(users.values.type):
+        return is_blank
+    return is_blank | users.rows(pc.equal(users.text(), names["user"])) & items.rows(
+        pc.equal(items.text(), names["item"])
+    )
 
 
 class Rows:
@@ -108,12 +119,7 @@ class Rows:
             return list(pool.map(ids_of, ["user", "item"]))
 
     def drop_blank(self, users: Labels, items: Labels) -> None:
-        self.drop("blank", users.blank_rows() & items.blank_rows())
-        if self.table.separator and not pa.types.is_integer(users.values.type):
-            # Files joined end to end repeat their header.
-            is_header = users.rows(pc.equal(users.text(), self.names["user"]))
-            is_header &= items.rows(pc.equal(items.text(), self.names["item"]))
-            self.drop("blank", is_header)
+        self.drop("blank", are_no_data(users, items, self.table, self.names))
 
     def drop_filtered(self, n_asked_conditions: int | None) -> None:
         """A row must hold one of a column's = values, and none of its != values."""
@@ -272,12 +278,12 @@ class Rows:
             user_indices=user_indices,
             item_indices=item_indices,
             kind_names=self.kind_names,
-            reading=self._reading(),
+            reading=self._reading(has_titles=titles is not None),
             **events,
         )
         return replace(log, account=self._account(log))
 
-    def _reading(self) -> Reading:
+    def _reading(self, has_titles: bool) -> Reading:
         """The user and item columns, and whatever else was chosen and not guessed. Positions become names."""
         chosen = [role for role in ROLES if getattr(self.options, f"{role}_column") is not None]
         return Reading(
@@ -289,6 +295,7 @@ class Rows:
             users_are_lines=self.names["user"] == LINE_NUMBER,
             date_order=self.options.date_order,
             ordered=bool(self.options.ordered),
+            has_titles=has_titles,
             goal=checked_goal(self.options.goal, self.kind_names),
         )
 
@@ -323,7 +330,7 @@ def _first_event(log: Log) -> dict[str, str]:
     for role, column in (("rating", log.ratings), ("weight", log.weights), ("time", log.times)):
         if column is not None and not np.isnan(column).all():
             number = column[np.isnan(column).argmin()]
-            values[role] = str(np.datetime64(int(number), "s")) if role == "time" else f"{number:g}"
+            values[role] = date_text(number) if role == "time" else f"{number:g}"
     if log.titles is not None and log.titles.null_count < len(log.titles):
         values["title"] = shown([log.titles[item].as_py() or log.titles.drop_null()[0].as_py()])
     if log.kinds is not None:
