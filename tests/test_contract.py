@@ -108,6 +108,36 @@ def test_similar_items_and_users_share_a_cluster(model):
     assert model.options.name in BLIND_TO_TASTE or all(item.startswith("c2") for item in items)
 
 
+def test_pairs_get_the_scores_of_lists_and_one_row_each(model):
+    lists = model.recommend(["u0", "u1", "nobody"], k=60, include_seen=True)
+    expected = {(row["user_id"], row["item_id"]): row["score"] for row in lists}
+    pairs = random.Random(0).choices(list(expected), k=200)
+    found = model.score([*pairs, ("u0", "no such item")])
+    assert list(zip(found["user_id"], found["item_id"], strict=True))[:-1] == pairs
+    np.testing.assert_allclose(found["score"][:-1], [expected[pair] for pair in pairs], rtol=1e-3, atol=2e-3)
+    assert found["seen"][:-1] == [pair in planted_pairs(2) for pair in pairs]
+    assert found["known_user"] == [user != "nobody" for user in found["user_id"]]
+    assert found["known_item"] == [True] * 200 + [False] and found["score"][-1] is None
+
+
+def test_an_audience_is_of_the_items_cluster_and_has_not_had_it(model):
+    users = model.audience("c2-0", 15)["user_id"]
+    assert np.mean([int(user[1:]) % 4 == 2 for user in users]) > 0.9
+    assert not {(user, "c2-0") for user in users} & set(planted_pairs())
+
+
+def test_forgetting_leaves_the_others_their_lists(model, tmp_path):
+    gcvqae.forget(model, ["u1", "u238"], items="c0-13").save(tmp_path / "m.gcvqae")
+    rest, content = gcvqae.load(tmp_path / "m.gcvqae"), (tmp_path / "m.gcvqae").read_bytes()
+    assert b"u238" not in content and b"c0-13" not in content and b"u237" in content
+    assert set(model.users) - set(rest.users) == {"u1", "u238"} and set(model.items) - set(rest.items) == {"c0-13"}
+    assert list(rest.events("u4")) == [event for event in model.events("u4") if event["item_id"] != "c0-13"]
+    in_cluster = [
+        row["item_id"][:2] == f"c{int(row['user_id'][1:]) % 4}" for row in rest.recommend(all_users=True, k=3)
+    ]
+    assert model.options.name in BLIND_TO_TASTE or np.mean(in_cluster) > 0.9
+
+
 def test_the_top_reason_matters_more_than_a_random_item(model):
     history, item = ["c0-1", "c0-2", "c0-3", "c1-1", "c2-1", "c3-1"], "c0-9"
     reasons = model.explain(item, history=history)

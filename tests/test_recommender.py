@@ -108,3 +108,25 @@ def test_a_mistyped_deny_file_fails_and_a_dict_of_columns_is_a_log(shop_model):
     with pytest.raises(gcvqae.GcvqaeError, match=r"recalled\.csv"):
         shop_model.recommend("shopper-1", deny="recalled.csv")
     assert shop_model.recommend(history={"user_id": ["ana"], "item_id": ["tent"]}, k=1)["user_id"] == ["ana"]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("red jumbo bag", ["b1"]),
+        ("creme", ["c1"]),
+        ("CRÈME  brulee", ["c1"]),
+        ("cake stand", ["s1"]),
+        ("strasse", ["b"]),
+        ("b", ["b", "b1", "c1"]),
+        ("bag blue", []),
+    ],
+)
+def test_a_search_needs_every_word_in_any_order_and_spelling(text, found):
+    titles = {"b1": "JUMBO BAG RED RETROSPOT", "c1": "Crème Brûlée", "s1": "CAKE  STAND", "b": "Straße"}
+    pairs = [(user, item) for user in range(3) for item in list(titles)[: user + 2]]
+    model = gcvqae.train(
+        {"user": [u for u, _ in pairs], "item": [i for _, i in pairs], "title": [titles[i] for _, i in pairs]},
+        "popular",
+    )
+    assert model.search_items(text)["item_id"] == found

@@ -128,3 +128,12 @@ def test_one_long_history_does_not_widen_the_others_search(model):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 20e6
+
+
+@pytest.mark.parametrize("ranks_seen", [True, False])
+def test_pairs_get_the_scores_of_the_full_ranking(model, ranks_seen):
+    model = with_weights(
+        model, {name: array for name, array in model.saved.weights.items() if ranks_seen or name != "places.own"}
+    )
+    full = model.recommend([3, 4], k=10_000, include_seen=True).to_pandas().sample(frac=0.5, random_state=0)
+    np.testing.assert_allclose(model.score(full[["user_id", "item_id"]])["score"], full["score"], atol=1e-3)

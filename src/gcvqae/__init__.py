@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gcvqae.experiments.compare import compare as compare
     from gcvqae.experiments.compare import evaluate as evaluate
     from gcvqae.experiments.tuning import tune as tune
+    from gcvqae.fitting import forget as forget
     from gcvqae.fitting import train as train
     from gcvqae.fitting import update as update
     from gcvqae.recommender import Recommender as Recommender
@@ -31,6 +32,7 @@ _HOMES = {
     "compare": "experiments.compare",
     "evaluate": "experiments.compare",
     "export_onnx": "serving.onnx_export",
+    "forget": "fitting",
     "load": "recommender",
     "load_public": "data.public",
     "read": "data.reading.events",

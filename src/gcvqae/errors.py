@@ -1,6 +1,7 @@
 """The errors that a user can cause, and so can fix."""
 
 import re
+import warnings
 from importlib import import_module
 from types import ModuleType
 
@@ -25,6 +26,11 @@ class EmptyLogError(GcvqaeError):
 
 class GcvqaeWarning(UserWarning):
     """Input that gives a result, but probably not the one that was meant."""
+
+
+def warn(message: str) -> None:
+    """Every time, and not once for one line of ours: each call may be about other input."""
+    warnings.warn_explicit(message, GcvqaeWarning, "gcvqae", 0)
 
 
 def require(module: str, extra: str) -> ModuleType:

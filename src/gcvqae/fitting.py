@@ -23,6 +23,7 @@ from gcvqae.models import DEFAULT, Options, options_for
 from gcvqae.models.standings import report_validation
 from gcvqae.models.trainer import Trainer
 from gcvqae.recommender import Recommender
+from gcvqae.scoring.forgetting import without
 from gcvqae.support.access import files_read
 from gcvqae.support.version import VERSION
 from gcvqae.training.checkpoints import Checkpoints
@@ -114,7 +115,7 @@ def update(
     has_new_events = len(whole) > len(recommender.log)
     if not has_new_events and whole.catalogue.equals(recommender.catalogue) and whole.goal == recommender.log.goal:
         return recommender
-    options = recommender.options.replace(**dict.fromkeys(old.report.by_the_log))
+    options = _open_to_the_log(recommender)
     with running(seed, device, threads, progress, callback=callback) as run:
         saved = None
         if whole.goal == recommender.log.goal:
@@ -123,6 +124,46 @@ def update(
         if run.interrupted:
             raise KeyboardInterrupt  # the old model is better than half an update
         return Recommender(saved, run.scoring_device, origin)
+
+
+def forget(
+    recommender: Recommender,
+    users: Any = None,
+    *,
+    items: Any = None,
+    seed: int = 0,
+    device: str | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Recommender:
+    """A new recommender that holds nothing of some users, or of some items: neither their ids nor their events.
+
+    Each is an id, several, or a file or frame of them. An id that the model does not have gives a warning.
+    `hybrid`, `gcvqae` and `gcvqae-next` keep what their network has learnt until the next `train`. Other models refit.
+    Saving the result also deletes the checkpoints, study and interrupted model beside its file and the old one.
+    """
+    old, whole = recommender.saved, recommender.resolver.stored
+    with files_read() as files:
+        rest = without(recommender.resolver, users, items)
+    origin = replace(recommender.origin.updated(files), erases=True)
+    if rest.shape == whole.shape:
+        return Recommender(old, recommender.device, origin, recommender.checksum)
+    with running(seed, device, threads, progress) as run:
+        trainer = trainer_for(recommender.options, rest, run) if rest.order == whole.order else None
+        earlier = Fit(old.weights, Trace(best_epoch=old.report.best_epoch))
+        arrays = trainer and trainer.forgetting(trainer.part_of_log(rest), earlier, whole.items.find(rest.items))
+        if trainer and arrays:
+            saved = _saved(trainer.options, arrays, rest, old.report)
+        else:
+            saved = fit(_open_to_the_log(recommender), rest, run)
+        if run.interrupted:
+            raise KeyboardInterrupt
+        return Recommender(saved, run.scoring_device, origin)
+
+
+def _open_to_the_log(recommender: Recommender) -> Options:
+    """Its options, with those that followed the log's statistics left to do so again."""
+    return recommender.options.replace(**dict.fromkeys(recommender.report.by_the_log))
 
 
 def read_likes(source: Any, **options: Any) -> Log:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import UNKNOWN
@@ -22,17 +21,17 @@ from gcvqae.io.results import Columns, Result, Taken, table_of
 from gcvqae.io.saved_model import SavedModel, to_tensors, unusable_refused
 from gcvqae.io.text import say
 from gcvqae.kernels.arrays import NO_ITEM, Device, to_numpy
-from gcvqae.kernels.top_k import top_k
 from gcvqae.models import Options, options_for
 from gcvqae.scoring import similarity, tables
 from gcvqae.scoring.diversity import varied_lists
 from gcvqae.scoring.explanations import reasons
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.filters import Filter, Filters, Limits
-from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.list_request import ListRequest, check_variety, whole_number
+from gcvqae.scoring.lookups import Lookups
 from gcvqae.scoring.requests import IdResolver, UserBatch
-from gcvqae.scoring.top_lists import Lists, Queries, top_lists
+from gcvqae.scoring.top_lists import Lists, ListsOf, Queries, top_lists
+from gcvqae.scoring.user_index import user_codes
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.access import files_read
 from gcvqae.support.devices import scoring_device
@@ -43,6 +42,7 @@ if TYPE_CHECKING:
     from gcvqae.evaluation.metrics import Evaluation
 
 _SAMPLED_USERS = 5000
+_STAND_INS = 5
 
 
 class Recommender:
@@ -64,6 +64,7 @@ class Recommender:
             raise ValueError("its weights are not for its catalogue")
         self.scorer = WithFallback(model, len(self.catalogue), saved.n_users)
         self.resolver = IdResolver(saved.catalogue, saved.reading, saved.n_users, saved.log)
+        self.lookups = Lookups(self.scorer, self.resolver)
         self._standing_deny: Filter | None = None
 
     def __repr__(self) -> str:
@@ -222,15 +223,9 @@ class Recommender:
     ) -> Result:
         """The items most like each given one. The filters and rules are those of `recommend`."""
         indices = self.resolver.item_indices(items)
-        each_alone = Histories.of_items(list(indices[:, None]), len(self.catalogue))
-        batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
+        lists_of, limits = partial(top_lists, self.lookups.item_similarity), Limits(allow, deny, only, except_, max_per)
         with files_read() as files:
-            filters = Filters(
-                self.resolver, batch, Limits(allow, deny, only, except_, max_per, False, self._standing_deny)
-            )
-        lists = filters.lists(
-            partial(top_lists, self._item_similarity), filters.queries(batch), min(whole_number(k), len(self.catalogue))
-        )
+            lists = self._lists_for_items(lists_of, indices, k, limits)
         is_known = self.scorer.is_known  # nothing is known of the others
         lists.items[~is_known[lists.items] | ~is_known[indices, None]] = NO_ITEM
         rows, found, figures = tables.entries(lists)
@@ -238,12 +233,67 @@ class Recommender:
         return self._result(similar_to | tables.item_columns(self.catalogue, found, figures), files, allow, deny)
 
     @holds_off_forks
+    def together(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        only: Any = None,
+        except_: Any = None,
+        max_per: Any = None,
+    ) -> Result:
+        """The items most likely to share a basket with each given one. `support` counts the baskets that held both.
+
+        The filters and rules are those of `recommend`.
+        """
+        indices, together = self.resolver.item_indices(items), self.lookups.together
+        with files_read() as files:
+            lists = self._lists_for_items(together.lists, indices, k, Limits(allow, deny, only, except_, max_per))
+        rows, found, figures = tables.entries(lists)
+        figures["support"] = together.supports(indices, rows, found)
+        together_with = {"together_with": Taken(self.catalogue.ids.values, indices[rows])}
+        return self._result(together_with | tables.item_columns(self.catalogue, found, figures), files, allow, deny)
+
+    @holds_off_forks
     def similar_users(self, users: Any, k: int = 10) -> Result:
         """The stored users most like each given one."""
         batch, log = self.resolver.batch(users, strict=True), self.resolver.stored
-        lists = similarity.similar_users(self.scorer, log.histories, np.asarray(batch.histories.users), whole_number(k))
+        indices = np.asarray(batch.histories.users)
+        lists = similarity.similar_users(self.scorer, log.histories, self.lookups.user_index, indices, whole_number(k))
         rows, found, figures = tables.entries(lists)
         return self._result({"similar_to": batch.ids.take(rows), "user_id": log.users.values.take(found)} | figures)
+
+    @holds_off_forks
+    def audience(self, items: Any, k: int = 10, *, include_seen: bool | None = None) -> Result:
+        """The stored users most likely to take each given item. A `score` is that chance, so it compares between users.
+
+        By default, those who have `seen` the item are among them if anyone in the log has taken an item twice.
+        """
+        indices, k = self.resolver.item_indices(items), whole_number(k)
+        finder = self.lookups.audience
+        include_seen = finder.has_repeats if include_seen is None else include_seen
+        found = [finder.audience(item, self._stand_ins(item), k, include_seen) for item in indices.tolist()]
+        return self._result(tables.audience_columns(self.log, indices, found))
+
+    @holds_off_forks
+    def score(self, pairs: Any, *, user: Any = None, history: Any = None) -> Result:
+        """One row for each pair of a user and an item, in order, with the score that `recommend` would give it.
+
+        Its `rank` is among the same user's pairs. Nothing is left out: `seen`, `known_user` and `known_item` mark the
+        rows. An unknown user gets the scores of popular items, and an unknown item none.
+
+        Args:
+            pairs: A file or frame of users and items, a list of pairs, or a dict of users to items. Or plain item
+                ids, to rank them for one `user`, one `history` of item ids, or both.
+            history: With pairs: a log, or a dict of users to items, in place of the stored histories.
+        """
+        from gcvqae.scoring.pairs import pair_columns
+
+        with files_read() as files:
+            columns = pair_columns(self.scorer, self.resolver, pairs, user, history)
+        return self._result(columns, files, history)
 
     @holds_off_forks
     def explain(self, item: Any, *, user: Any = None, history: Any = None, k: int = 5) -> Result:
@@ -303,13 +353,9 @@ class Recommender:
 
     @holds_off_forks
     def search_items(self, text: str, k: int = 10) -> Result:
-        """Items whose title or id contains `text`, in any letter case, the most liked first."""
-        matches = np.zeros(len(self.catalogue), bool)
-        for names in (self.catalogue.ids.text, self.catalogue.titles):
-            if names is not None:
-                matches |= pc.match_substring(names, text, ignore_case=True).fill_null(False).to_numpy(False)
-        (found,), _ = top_k(np.where(matches, self.scorer.item_counts, -np.inf)[None], whole_number(k))
-        return self._result(tables.item_columns(self.catalogue, found[found != NO_ITEM]))
+        """Items whose title or id has every word of `text`, whatever the case and accents, the most liked first."""
+        found, _ = self.lookups.search.find(text, whole_number(k))
+        return self._result(tables.item_columns(self.catalogue, found))
 
     @holds_off_forks
     def item_vectors(self) -> Result:
@@ -325,7 +371,7 @@ class Recommender:
         """Each user's discrete codes, one per group of latent dimensions. The default is all users."""
         with files_read() as files:
             batch = self.resolver.batch(users, history, everyone=users is None and history is None, strict=True)
-        codes = similarity.user_codes(self.scorer, batch.histories)
+        codes = user_codes(self.scorer, batch.histories)
         if codes is None:
             raise GcvqaeError(f"This {self.options.name} model does not quantise its users. Train gcvqae or hybrid.")
         return self._result({"user_id": batch.ids, "codes": tables.vector_column(codes)}, files, history)
@@ -346,7 +392,7 @@ class Recommender:
         facts |= {name: fact for name, fact in log.describe().items() if name != "account"}
         if len(log.users):
             sample = log.histories.take(slice(None, None, 1 + len(log.users) // _SAMPLED_USERS))
-            codes = similarity.user_codes(self.scorer, sample)
+            codes = user_codes(self.scorer, sample)
             if codes is not None:
                 facts["codebook"] = similarity.codebook_use(codes)
         return facts | self.report.model_dump(
@@ -394,12 +440,22 @@ class Recommender:
     def build_indexes(self) -> None:
         # They join the weights. A GPU uses none, but the file may be loaded on a CPU.
         on_cpu = self if self.device is None else Recommender(self.saved)
-        if uses_shortlists(on_cpu.scorer.model):
-            on_cpu._item_similarity  # noqa: B018 (built on first use)
+        on_cpu.lookups.build_saved(has_histories=not self.saved.is_for_sharing and bool(len(self.log.users)))
 
-    @cached_property
-    def _item_similarity(self) -> WithFallback:
-        return similarity.item_similarity(self.scorer)
+    def _lists_for_items(self, lists_of: ListsOf, indices: np.ndarray, k: int, limits: Limits) -> Lists:
+        """Each item is a history of one."""
+        each_alone = Histories.of_items(list(indices[:, None]), len(self.catalogue))
+        batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
+        filters = Filters(self.resolver, batch, limits._replace(standing_deny=self._standing_deny))
+        return filters.lists(lists_of, filters.queries(batch), min(whole_number(k), len(self.catalogue)))
+
+    def _stand_ins(self, item: int) -> np.ndarray:
+        """For an item that is new, the items most like it."""
+        if self.scorer.item_counts[item] or not self.scorer.is_known[item]:
+            return np.empty(0, np.int64)
+        alone = Queries(Histories.of_items([np.array([item])], len(self.catalogue)), self.scorer.item_counts > 0)
+        (found,) = top_lists(self.lookups.item_similarity, alone, _STAND_INS).items
+        return found[found != NO_ITEM]
 
     def _list_columns(self, request: ListRequest, batch: UserBatch) -> Columns:
         lists_of = partial(varied_lists, self.scorer, variety=request.variety)

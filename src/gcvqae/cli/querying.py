@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
 from gcvqae.errors import GcvqaeError
 
 Users = Annotated[list[str] | None, Option("--user", metavar="ID", help="A user. Repeatable.")]
+Items = Annotated[list[str], Option("--item", metavar="ID", help="An item. Repeatable.")]
 
 
 @with_read_options
@@ -126,3 +127,73 @@ def explain(
     if not len(reasons):
         terminal.say("No item of the history raises this item's score.")
     terminal.emit([reasons.table], output, reasons.origin)
+
+
+@with_read_options
+def score(
+    model: args.ModelFile,
+    pairs: Annotated[str, Argument(metavar="PAIRS", help="A table of users and items, or - for standard input.")],
+    history: Annotated[str | None, Option(metavar="LOG", help="Histories to use in place of the stored ones.")] = None,
+    output: args.TableOutput = None,
+    device: args.ScoringDevice = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score given pairs of a user and an item: one row out for each row in, in order."""
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.data.reading.listed_pairs import read_pairs
+    from gcvqae.support.access import files_read
+
+    recommender = gcvqae.load(model, device)
+    with files_read() as files:
+        given = read_pairs(pairs, recommender.resolver.reading, **reading)
+    scores = recommender.score(given, history=terminal.read_log(history, {}, recommender) if history else None)
+    for role in ("user", "item"):
+        n_unknown = scores.table[f"known_{role}"].combine_chunks().false_count
+        if n_unknown:
+            terminal.say(f"The model does not know the {role} in {n_unknown:,} of {len(scores):,} rows.")
+    terminal.emit([scores.table], output, scores.origin.including(files))
+
+
+def audience(
+    model: args.ModelFile,
+    items: Items,
+    k: args.Count = 10,
+    include_seen: Annotated[
+        bool | None,
+        Option(
+            "--include-seen/--no-include-seen",
+            help="Whether to list users who have seen the item. Default: if the log has repeats.",
+            show_default=False,
+        ),
+    ] = None,
+    output: args.TableOutput = None,
+) -> None:
+    """List the users most likely to take an item."""
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    found = gcvqae.load(model).audience(items, k, include_seen=include_seen)
+    terminal.emit([found.table], output, found.origin)
+
+
+def together(
+    model: args.ModelFile,
+    items: Items,
+    k: args.Count = 10,
+    output: args.TableOutput = None,
+    allow: args.Allow = None,
+    deny: args.Deny = None,
+    only: args.Only = None,
+    except_: args.Except = None,
+    max_per: args.MaxPer = None,
+) -> None:
+    """List what is bought with an item, and how many baskets held both."""
+    import gcvqae
+    from gcvqae.cli import terminal
+
+    found = gcvqae.load(model).together(items, k, **args.limits(allow, deny, only, except_, max_per))
+    if not len(found):
+        terminal.say("No item that may be listed has shared a basket with it.")
+    terminal.emit([found.table], output, found.origin)

@@ -7,7 +7,8 @@ from typer import Argument, Exit, Option
 from gcvqae.cli import arguments as args
 from gcvqae.cli.read_options import with_read_options
 from gcvqae.errors import EmptyLogError, GcvqaeError, without_passwords
-from gcvqae.support.places import Place, beside, place_of, source_of
+from gcvqae.io.working_files import checkpoints_of, study_of
+from gcvqae.support.places import Place, place_of, source_of
 
 _INTERRUPTED = 130
 
@@ -70,7 +71,7 @@ def train(
     from gcvqae.training.checkpoints import discard
 
     leads, place = torchrun_place()[0] == 0, place_of(output)
-    folder = beside(place, ".checkpoints")
+    folder = checkpoints_of(place)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
     events = _read_for(place, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
     settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
@@ -159,6 +160,48 @@ def update(
     terminal.say(f"Added {users:,} users, {items:,} items and {len(new.log) - len(old.log):,} events.")
 
 
+def forget(
+    model: args.ModelFile,
+    users: Annotated[list[str] | None, Option("--user", metavar="ID", help="A user to erase. Repeatable.")] = None,
+    items: Annotated[list[str] | None, Option("--item", metavar="ID", help="An item to retire. Repeatable.")] = None,
+    user_file: Annotated[str | None, Option("--users", metavar="FILE", help="A file of users to erase.")] = None,
+    item_file: Annotated[str | None, Option("--items", metavar="FILE", help="A file of items to retire.")] = None,
+    output: Annotated[str | None, Option("-o", "--output", help="Where to save it. Default: over MODEL.")] = None,
+    seed: args.Seed = 0,
+    device: args.Device = None,
+    threads: args.Threads = None,
+) -> None:
+    """Erase users from a saved model, or retire items: their ids and events leave its file."""
+    if (users and user_file) or (items and item_file) or not (users or items or user_file or item_file):
+        raise GcvqaeError("Give the users with --user or --users, or the items with --item or --items.")
+    import gcvqae
+    from gcvqae.cli import terminal
+    from gcvqae.data.ids import text_array
+    from gcvqae.io.files import check_output, is_same_file
+    from gcvqae.io.locks import locked
+    from gcvqae.io.model_file import check_model_output
+
+    def named(ids: list[str] | None, file: str | None) -> Any:
+        return text_array(ids) if ids else None if file is None else source_of(file)
+
+    place = place_of(output or model)
+    check_output(place)
+    with locked(place):
+        old = gcvqae.load(model)
+        check_model_output(place, old.origin)
+        settings: dict[str, Any] = {"seed": seed, "device": device, "threads": threads}
+        new = gcvqae.forget(old, named(users, user_file), items=named(items, item_file), **settings)
+        if new.saved is old.saved and not (user_file or item_file):  # a standing list may well be done with
+            raise GcvqaeError("Nothing was forgotten, and nothing was written.")
+        terminal.save(new, place, histories=True)
+    n_users, n_items = (before - after for before, after in zip(old.log.shape, new.log.shape, strict=True))
+    terminal.say(f"Forgot {n_users:,} users, {n_items:,} items and {len(old.log) - len(new.log):,} events.")
+    if new.options.name in ("hybrid", "gcvqae", "gcvqae-next"):
+        terminal.say("The other items' vectors keep what those events taught them, until the next `gcvqae train`.")
+    if not is_same_file(place, str(place_of(model))):
+        terminal.say(f"{place_of(model)} is as it was, and still holds them.")
+
+
 @with_read_options
 def tune(
     log: args.LogSource,
@@ -194,7 +237,7 @@ def tune(
     place = place_of(output)
     events = _read_for(place, log, reading)
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
-    budget: dict[str, Any] = {"trials": trials, "minutes": minutes, "study": study or beside(place, ".study")}
+    budget: dict[str, Any] = {"trials": trials, "minutes": minutes, "study": study or study_of(place)}
     judging = args.split_of(split, cut, horizon, folds) | args.limits(allow, deny, only, except_, max_per)
     settings: dict[str, Any] = {"seed": seed, "device": device, "threads": threads, "progress": True}
     tuned = gcvqae.tune(events, options, **budget, **judging, include_seen=include_seen, **settings)

@@ -11,7 +11,7 @@ Columns = dict[str, Any]  # arrays, by the names of COLUMN_TYPES
 
 LATEST_TIME = 3e11  # seconds to beyond the year 9999
 NOW = np.inf  # the time of an event that a query brings with no time of its own
-NO_KIND = -1
+NO_KIND = NO_BASKET = -1
 COLUMN_TYPES = {
     "item_indices": np.int32,
     "likes": np.bool_,
@@ -19,8 +19,16 @@ COLUMN_TYPES = {
     "kinds": np.int16,
     "ratings": np.float32,
     "weights": np.float32,
+    "baskets": np.int32,
 }
-_FILLERS = {"likes": True, "times": np.nan, "kinds": NO_KIND, "ratings": np.nan, "weights": np.nan}
+_FILLERS = {
+    "likes": True,
+    "times": np.nan,
+    "kinds": NO_KIND,
+    "ratings": np.nan,
+    "weights": np.nan,
+    "baskets": NO_BASKET,
+}
 PURCHASE = re.compile(
     r"^(?!.*(begin|start|cancel|return|fail))"
     r"(.*(purchas|transaction|check[_ -]?out)|buy|bought|order|sale|sold|paid|conversion)"
@@ -38,6 +46,7 @@ class Events:
     kinds: np.ndarray | None = None  # places in `kind_names`, or NO_KIND
     ratings: np.ndarray | None = None  # NaN where an event has none
     weights: np.ndarray | None = None  # a quantity, a count or hours; NaN where an event has none
+    baskets: np.ndarray | None = None  # a hash of the order's or invoice's number, or NO_BASKET
     kind_names: tuple[str, ...] = ()
 
     def columns(self, chosen: np.ndarray | slice = slice(None)) -> Columns:
@@ -63,7 +72,7 @@ def filled_column(events: Events, name: str) -> np.ndarray:
 
 
 def without_details(columns: Columns, wanted: np.ndarray) -> Columns:
-    """Copies, in which the marked events have no time, kind, rating or weight."""
+    """Copies, in which the marked events have no time, kind, rating, weight or basket."""
     details = [name for name in columns if name not in ("item_indices", "likes")]
     return columns | {name: np.where(wanted, COLUMN_TYPES[name](_FILLERS[name]), columns[name]) for name in details}
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcvqae.data.catalogue import Catalogue
-from gcvqae.data.events import stacked_columns
+from gcvqae.data.events import NO_BASKET, stacked_columns
 from gcvqae.data.ids import UNKNOWN, Ids
 from gcvqae.data.log import Log
 
@@ -119,6 +119,8 @@ def _already_stored(both: Log, n_old: int) -> np.ndarray:
     assert both.times is not None
     overlap = np.flatnonzero(both.times >= np.nanmin(both.times[n_old:], initial=np.inf))
     columns = [both.user_indices, both.item_indices, both.times, both.kinds, both.likes]
+    if both.baskets is not None and (both.baskets[overlap] != NO_BASKET).all():
+        columns.append(both.baskets)
     keys = [column[overlap] for column in columns if column is not None]
     order = np.lexsort(keys)  # it is stable, so within a group of twins the old ones come first
     starts_group = np.ones(len(order), bool)

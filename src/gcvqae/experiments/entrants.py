@@ -18,8 +18,8 @@ from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models import Options, Popular, Recent
 from gcvqae.recommender import Recommender
-from gcvqae.scoring.similarity import user_codes
 from gcvqae.scoring.top_lists import Lists, Queries, top_lists
+from gcvqae.scoring.user_index import user_codes
 from gcvqae.training.run import Run
 
 

@@ -9,9 +9,8 @@ from typing import Any
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, Origin, check_output, replacing
 from gcvqae.io.locks import locked
+from gcvqae.io.working_files import STUDY_MARK, is_study, is_study_of_version_1
 from gcvqae.support.places import path_on_disk
-
-_MARK, _MARK_PLACE = b"gcvq", slice(68, 72)  # SQLite's application id, which tells a study from any other database
 
 
 @contextmanager
@@ -45,7 +44,7 @@ def _create(file: Path, origin: Origin) -> None:
     file.with_name(f"{file.name}-journal").unlink(missing_ok=True)  # a deleted study's would be played into this one
     with replacing(file, origin) as scratch:
         with closing(sqlite3.connect(scratch)) as database:
-            database.execute(f"PRAGMA application_id = {int.from_bytes(_MARK)}")
+            database.execute(f"PRAGMA application_id = {int.from_bytes(STUDY_MARK)}")
         with _storage(scratch):
             pass
 
@@ -53,9 +52,9 @@ def _create(file: Path, origin: Origin) -> None:
 def _require_study(file: Path, name: FilePath) -> None:
     with file.open("rb") as stream:
         header = stream.read(100)
-    if header.startswith(b'{"op_code"'):
+    if is_study_of_version_1(header):
         raise GcvqaeError(f"{name} is a study from gcvqae 0.1.0, which cannot be resumed. Delete it to start afresh.")
-    if not header.startswith(b"SQLite format 3") or header[_MARK_PLACE] != _MARK:
+    if not is_study(header):
         raise GcvqaeError(f"{name} exists and is not a study. Give another name.")
 
 

@@ -31,6 +31,7 @@ class Origin:
     checksums: frozenset[str] = frozenset()  # what those files held then
     job: str = ""  # the training run, which names its checkpoints
     interrupted: bool = False  # by Ctrl-C, in this process
+    erases: bool = False  # whether it has forgotten what the working files beside those may still hold
 
     def including(self, *sources: Any) -> "Origin":
         """With these logs, paths and lists of them too. Anything else, such as ids or a frame, is passed over."""
@@ -46,8 +47,8 @@ class Origin:
         origin = self.including(SourceFile.at(model))
         return replace(origin, based_on=self.based_on | places, checksums=self.checksums | {checksum})
 
-    def updated(self, log: Log) -> "Origin":
-        return replace(self.including(log), based_on=self.based_on | self.saved_to)
+    def updated(self, *sources: Any) -> "Origin":
+        return replace(self.including(*sources), based_on=self.based_on | self.saved_to)
 
     @property
     def readers(self) -> Readers:

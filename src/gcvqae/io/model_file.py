@@ -11,6 +11,7 @@ from gcvqae.io.locks import locked
 from gcvqae.io.saved_model import FORMAT
 from gcvqae.io.tensor_file import LARGEST_HEADER, Metadata
 from gcvqae.io.text import say
+from gcvqae.io.working_files import interrupted_of, remove_checkpoints_and_study
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.support.places import Place, Url, place_of, source_of
 
@@ -91,7 +92,7 @@ def write(path: FilePath, arrays: Arrays, metadata: Metadata, origin: Origin) ->
         check_model_output(path, origin)
         if not (origin.interrupted and _holds_another_model(path, origin)):
             return _write(path, arrays, metadata, origin)
-    beside = path.with_name(f"{path.stem}.interrupted{path.suffix}")
+    beside = interrupted_of(path)
     with locked(beside):
         check_model_output(beside, origin)
         saved = _write(beside, arrays, metadata, origin)
@@ -108,4 +109,16 @@ def _write(path: Place, arrays: Arrays, metadata: Metadata, origin: Origin) -> S
     target = path.resolve()
     checksum = tensor_file.write(path, arrays, metadata, _apart_from(origin, target))
     after = replace(origin, saved_to=origin.saved_to | {target}, checksums=origin.checksums | {checksum})
-    return Saved(path, checksum, after)
+    if origin.erases:
+        for model in sorted({path.absolute(), target, *origin.based_on}, key=str):
+            _remove_working_files(model, spared=origin.based_on | {target})
+    return Saved(path, checksum, replace(after, erases=False))
+
+
+def _remove_working_files(model: Place, spared: frozenset[Place]) -> None:
+    removed: list[Place] = [*remove_checkpoints_and_study(model)]
+    interrupted = interrupted_of(model)
+    if interrupted not in spared and interrupted.is_file() and _own_metadata(interrupted) is not None:
+        interrupted.unlink()
+        removed.append(interrupted)
+    say(*(f"Deleted {place}, which was made from what is now forgotten." for place in removed))

@@ -25,7 +25,7 @@ from gcvqae.support.places import place_of
 _SHOWN_ROWS = 20
 _FEW_ROWS = 32
 _SHEET_ROWS = 2**20 - 1
-_ID_COLUMNS = ("user_id", "item_id", "similar_to", "because_of")
+_ID_COLUMNS = ("user_id", "item_id", "similar_to", "together_with", "because_of")
 _TREC_SPECIAL = r"[%\pZ\x09-\x0d\x1c-\x1f\x85]"  # in Arrow's syntax, what Python's [%\s] matches
 
 

@@ -86,7 +86,8 @@ def digest_of_all(log: Log) -> str:
     histories = log.histories
     events = histories.by_item if log.order == "none" else slice(None)
     digest = xxhash.xxh3_128(repr((log.shape, log.kind_names, log.goal, log.order)).encode())
-    for array in (histories.starts, *histories.columns(events).values()):
+    learnt = {name: column for name, column in histories.columns(events).items() if name != "baskets"}
+    for array in (histories.starts, *learnt.values()):
         digest.update(np.ascontiguousarray(array).data)
     described = log.catalogue.attributes | ({} if log.titles is None else {"": log.titles})
     if described:

@@ -68,6 +68,15 @@ def unless_among(items: np.ndarray, taken: np.ndarray, width: int) -> np.ndarray
     return np.where(found, NO_ITEM, items)
 
 
+def places_in_rows(items: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For rows x places items, where the same row of `among` has each, or NO_ITEM. NumPy only."""
+    row_keys = np.arange(len(items))[:, None] << 32
+    keys, wanted = (row_keys + among).ravel(), row_keys + items
+    order = keys.argsort()
+    found = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where((keys[found] == wanted) & (items != NO_ITEM), found % among.shape[1], NO_ITEM)
+
+
 def _top_k_of_tensor(scores: Array, k: int) -> tuple[Array, Array]:
     xp = namespace(scores)
     bits = scores.contiguous().view(xp.int32)

@@ -74,6 +74,10 @@ class Trainer(Generic[OptionsType]):
         """The same where the events are as they were, and only the items' attributes have changed or grown."""
         return self.update(log, earlier) if self.lists_new_items else earlier.arrays
 
+    def forgetting(self, log: Log, earlier: Fit, items: np.ndarray) -> Arrays | None:
+        """The same for a log that has lost users or items. `items` has each of its items' earlier index."""
+        return self.refit(log, earlier)
+
     def part_of_log(self, whole: Log) -> Log:
         """What the other methods take."""
         return whole if self.lists_new_items else whole.without_cold_items()

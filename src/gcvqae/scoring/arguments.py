@@ -42,7 +42,7 @@ def form_of(value: Any, items: Ids, reading: Reading) -> Form:
         is_like_file = is_like_file or os.path.exists(value)  # noqa: PTH110 (Path raises on odd text)
         return Form.TABLE if is_like_file and items.find([value])[0] == UNKNOWN else Form.IDS
     if isinstance(value, Mapping):
-        return Form.TABLE if _is_dict_of_columns(value, reading) else Form.PER_USER
+        return Form.TABLE if is_dict_of_columns(value, reading) else Form.PER_USER
     if _is_table(value):
         return Form.TABLE
     return Form.IDS if _is_one_id(value) else form_of(as_list(value), items, reading)
@@ -101,7 +101,7 @@ def _has_file_ending(text: str) -> bool:
     return text.lower().endswith(_FILE_ENDINGS)
 
 
-def _is_dict_of_columns(mapping: Mapping[Any, Any], reading: Reading) -> bool:
+def is_dict_of_columns(mapping: Mapping[Any, Any], reading: Reading) -> bool:
     """Its keys name an item column and a user column, or else it has a key that can only be an item column's."""
     if len(mapping) > _MOST_COLUMNS:
         return False

@@ -49,3 +49,11 @@ class WithFallback:
         if is_empty.any():
             scores[to_device(is_empty, device)] = self._popularity
         return scores
+
+    def scores_at(self, known: Histories, items: np.ndarray) -> np.ndarray:
+        """The same for each row's own distinct items, which NO_ITEM pads. The model must know them all."""
+        is_empty = known.liked.lengths == 0
+        of_strangers = to_numpy(self._popularity)[items]
+        if is_empty.all():
+            return of_strangers
+        return np.where(is_empty[:, None], of_strangers, self.model.scores_at(self.model.inputs(known), items))

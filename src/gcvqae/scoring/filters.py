@@ -1,6 +1,5 @@
 """Allow and deny lists, and all else that decides which items a request may list."""
 
-import warnings
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from gcvqae.data.ids import UNKNOWN, Ids, text_array
 from gcvqae.data.log import Log
-from gcvqae.errors import EmptyLogError, GcvqaeError, GcvqaeWarning
+from gcvqae.errors import EmptyLogError, GcvqaeError, warn
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.scoring.arguments import Form, as_list, is_an_id_among, rewindable
 from gcvqae.scoring.requests import IdResolver, UserBatch
@@ -69,7 +68,7 @@ class Filter:
     def warn_of_strangers(self, batch: UserBatch) -> None:
         for users, _ in self.named.per_user:
             if len(users) and not self.resolver.knows_any(users, batch):
-                _warn(f"None of the users in one {self.name} list is known to the model or the request.")
+                warn(f"None of the users in one {self.name} list is known to the model or the request.")
 
     def _add_ids(self, ids: list[Any]) -> None:
         indices = self.resolver.items.find(ids)
@@ -77,12 +76,12 @@ class Filter:
         mask[indices[indices != UNKNOWN]] = True
         self.named.for_everyone.append(mask)
         if len(ids) and not mask.any():
-            _warn(f"None of the items in one {self.name} list is known to the model.")
+            warn(f"None of the items in one {self.name} list is known to the model.")
 
     def _add_per_user(self, listed: UserBatch, n_named: int) -> None:
         self.named.per_user.append((Ids(listed.ids), listed.histories.seen))
         if n_named and not len(listed.histories.item_indices):
-            _warn(f"None of the items in one {self.name} list is known to the model.")
+            warn(f"None of the items in one {self.name} list is known to the model.")
 
     def _add_table(self, source: Any) -> None:
         listed = read_filter(source, self.resolver)
@@ -118,11 +117,6 @@ def _refuse_items_as_users(listed: Log, items: Ids) -> None:
         )
 
 
-def _warn(message: str) -> None:
-    """Every time, and not once for this line of ours: each call may be about another list."""
-    warnings.warn_explicit(message, GcvqaeWarning, "gcvqae", 0)
-
-
 class Limits(NamedTuple):
     """As a caller gives them. `Recommender.recommend` says what each may be."""
 
@@ -152,7 +146,7 @@ class Filters:
             passing = resolver.rulebook.passing(rule_texts(limits.only), rule_texts(limits.except_))
             masks.append(passing.allowed)
             for note in passing.notes:
-                _warn(note)
+                warn(note)
         self.allowed = reduce(np.logical_and, masks) if masks else None
         self.caps = resolver.rulebook.caps(rule_texts(limits.max_per)) if limits.max_per else None
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gcvqae.data.histories import Histories
 from gcvqae.errors import GcvqaeError
-from gcvqae.kernels.arrays import Array, Arrays
+from gcvqae.kernels.arrays import Array, Arrays, beside, pick_in_rows, to_numpy
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights, rows_on
 from gcvqae.support.blas import map_products
@@ -25,6 +25,13 @@ class Shortlist(NamedTuple):
     error: np.ndarray | None = None
 
 
+class Quantisation(NamedTuple):
+    """An item's logit for a user is its vector's cosine with the user's coded one, over the temperature."""
+
+    codebook: np.ndarray
+    temperature: float
+
+
 class Scorer(Generic[OptionsType]):
     """It sees item indices, never ids. On a GPU its arrays are tensors, and the same formulas run on them.
 
@@ -36,6 +43,7 @@ class Scorer(Generic[OptionsType]):
     ranks_seen = False  # whether a shortlist can hold seen items, if asked to
     exports_to_onnx = False
     is_described: np.ndarray | None = None  # marks the items that have no events, but attributes to score them by
+    quantisation: Quantisation | None = None
     end: float | None = None  # the time of the last event that it learnt from, if it knows of times
     popularity: Array | None = None  # for a user of whom nothing is known, if not the share of users who like each item
 
@@ -53,6 +61,11 @@ class Scorer(Generic[OptionsType]):
     def score(self, inputs: Any) -> Array:
         """A fresh rows x items block, which the caller may overwrite."""
         raise NotImplementedError
+
+    def scores_at(self, inputs: Any, items: np.ndarray) -> np.ndarray:
+        """The same scores for each row's own distinct items, which NO_ITEM pads."""
+        scores = self.score(inputs)
+        return to_numpy(pick_in_rows(scores, beside(scores, items)))
 
     def shortlist_sizes(self, wanted: list[int], k: int) -> list[int]:
         """Which of these rising sizes are worth trying, for lists of `k`."""

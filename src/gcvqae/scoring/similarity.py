@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, at_least, to_numpy
+from gcvqae.kernels.arrays import NO_ITEM, Array, at_least, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.products import dense_product
 from gcvqae.kernels.rowwise import row_norms, with_length
@@ -15,8 +15,9 @@ from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.index import DotIndex, uses_shortlists
 from gcvqae.scoring.scorer import Scorer, Shortlist
 from gcvqae.scoring.top_lists import Lists, row_blocks
+from gcvqae.scoring.user_index import UserIndex, user_blocks
 
-_BLOCK_USERS = 4096
+_LEAST_NEIGHBOURS, _NEIGHBOURS_PER_PLACE = 100, 3  # that the index finds, to be compared exactly
 _PRIOR_USERS = 3  # an item that so many like keeps half its cosine, since its vector is mostly its few fans'
 
 
@@ -51,53 +52,62 @@ def item_similarity(scorer: WithFallback) -> WithFallback:
     return WithFallback(ItemCosines(scorer.model, vectors), scorer.n_items, scorer.n_users)
 
 
-def similar_users(scorer: WithFallback, everyone: Histories, users: np.ndarray, k: int) -> Lists:
+def similar_users(
+    scorer: WithFallback, everyone: Histories, index: UserIndex | None, users: np.ndarray, k: int
+) -> Lists:
     """By the cosine of the model's user vectors or, if it has none, of the histories themselves."""
-    model = scorer.model
-
-    def cosines(wanted: Histories) -> np.ndarray:
-        vectors = model.user_vectors(wanted)
-        wanted_by_item = wanted.liked.unit_rows().transposed() if vectors is None else None
-
-        def against(rows: np.ndarray) -> np.ndarray:
-            others = scorer.known_part(everyone.take(rows))
-            if wanted_by_item is not None:
-                found = dense_product(others.liked.unit_rows(), wanted_by_item)
-            else:
-                found = to_numpy(with_length(model.user_vectors(others)) @ with_length(vectors).T)
-            found[others.liked.lengths == 0] = -math.inf
-            return found
-
-        found = np.concatenate(model.map_blocks(against, _user_blocks(everyone))).T
-        found[wanted.liked.lengths == 0] = -math.inf
-        return found
 
     def neighbours(rows: np.ndarray) -> Lists:
-        found = cosines(scorer.known_part(everyone.take(users[rows])))
-        found[np.arange(len(rows)), users[rows]] = -math.inf
-        return Lists(*top_k(found, k), np.ones(len(rows), bool))
+        wanted = scorer.known_part(everyone.take(users[rows]))
+        if index is None:
+            others, cosines = np.arange(len(everyone))[None], _cosines_with_everyone(scorer, everyone, wanted)
+        else:
+            others, cosines = _cosines_with_nearest(scorer, everyone, wanted, index, k)
+        cosines[(others == users[rows, None]) | (wanted.liked.lengths == 0)[:, None]] = -math.inf
+        places, best = top_k(cosines, k)
+        found = np.take_along_axis(others, places, 1)
+        return Lists(np.where(places == NO_ITEM, NO_ITEM, found), best, np.ones(len(rows), bool))
 
     if not len(users):
         return Lists(np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), np.empty(0, bool))
     return Lists.stacked([neighbours(rows) for rows in row_blocks(len(users), len(everyone), None)])
 
 
-def user_codes(scorer: WithFallback, histories: Histories) -> np.ndarray | None:
-    """Users x groups, or None for a model that does not quantise."""
+def _unit_vectors(scorer: WithFallback, known: Histories) -> np.ndarray | None:
+    vectors = scorer.model.user_vectors(known)
+    return None if vectors is None else to_numpy(with_length(vectors))
 
-    def codes_of(rows: np.ndarray) -> np.ndarray | None:
-        codes = scorer.model.codes(scorer.known_part(histories.take(rows)))
-        return None if codes is None else to_numpy(codes).astype(np.int16)
 
-    blocks = [block for block in scorer.model.map_blocks(codes_of, _user_blocks(histories)) if block is not None]
-    return np.concatenate(blocks) if blocks else None
+def _cosines_with_everyone(scorer: WithFallback, everyone: Histories, wanted: Histories) -> np.ndarray:
+    vectors = _unit_vectors(scorer, wanted)
+    wanted_by_item = wanted.liked.unit_rows().transposed() if vectors is None else None
+
+    def against(rows: np.ndarray) -> np.ndarray:
+        others = scorer.known_part(everyone.take(rows))
+        if wanted_by_item is None:
+            cosines = np.inner(_unit_vectors(scorer, others), vectors)  # type: ignore[arg-type]
+        else:
+            cosines = dense_product(others.liked.unit_rows(), wanted_by_item)
+        return np.where(others.liked.lengths[:, None] > 0, cosines, -math.inf)
+
+    return np.concatenate(scorer.model.map_blocks(against, user_blocks(len(everyone)))).T
+
+
+def _cosines_with_nearest(
+    scorer: WithFallback, everyone: Histories, wanted: Histories, index: UserIndex, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The users whose codes are nearest to each wanted one, in their own order, and their exact cosines."""
+    vectors = _unit_vectors(scorer, wanted)
+    assert vectors is not None
+    nearest, _ = top_k(index.cosines(vectors), max(_LEAST_NEIGHBOURS, _NEIGHBOURS_PER_PLACE * k))
+    nearest.sort()
+    distinct, places = np.unique(nearest, return_inverse=True)
+    others = scorer.known_part(everyone.take(distinct))
+    cosines = dots_at(vectors, _unit_vectors(scorer, others), places)
+    return nearest, np.where(others.liked.lengths[places] > 0, cosines, -math.inf)
 
 
 def codebook_use(codes: np.ndarray) -> dict[str, float]:
     """How many codes occur, and as how many equally likely ones they act."""
     shares = np.unique(codes, return_counts=True)[1] / codes.size
     return {"codes_used": len(shares), "perplexity": round(float(np.exp(-shares @ np.log(shares))), 1)}
-
-
-def _user_blocks(histories: Histories) -> list[np.ndarray]:
-    return np.array_split(np.arange(len(histories)), 1 + len(histories) // _BLOCK_USERS)

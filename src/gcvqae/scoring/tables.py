@@ -7,8 +7,10 @@ from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.events import NO_KIND
 from gcvqae.data.histories import Histories
 from gcvqae.data.ids import text_array
+from gcvqae.data.log import Log
 from gcvqae.io.results import Columns, Taken
 from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.kernels.sparse import starts_of
 from gcvqae.scoring.explanations import Reasons
 from gcvqae.scoring.top_lists import Lists
 
@@ -32,6 +34,16 @@ def list_columns(catalogue: Catalogue, users: pa.Array, lists: Lists) -> Columns
     rows, items, figures = entries(lists)
     figures["personal"] = lists.personal[rows]
     return {"user_id": Taken(users, rows), **item_columns(catalogue, items, figures)}
+
+
+def audience_columns(log: Log, items: np.ndarray, found: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Columns:
+    """`found` has each item's users, their chances, and whether they have seen it."""
+    nobody = np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, bool)
+    users, chances, have_seen = map(np.concatenate, zip(nobody, *found, strict=True))
+    lengths = np.array([len(each) for each, _, _ in found], np.int64)
+    ranks = np.arange(len(users)) - starts_of(lengths)[:-1].repeat(lengths) + 1
+    columns: Columns = {"user_id": Taken(log.users.values, users), "score": chances, "rank": ranks, "seen": have_seen}
+    return {"item_id": Taken(log.items.values, items.repeat(lengths)), **columns}
 
 
 def reason_columns(catalogue: Catalogue, user: pa.Array, reasons: Reasons) -> Columns:

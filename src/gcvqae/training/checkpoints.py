@@ -15,6 +15,7 @@ from gcvqae.errors import GcvqaeError
 from gcvqae.io import tensor_file
 from gcvqae.io.files import FilePath
 from gcvqae.io.text import printable
+from gcvqae.io.working_files import job_folder
 from gcvqae.support.places import path_on_disk
 from gcvqae.training.distributed import ProcessGroup, Tensors
 from gcvqae.training.progress import logger
@@ -37,7 +38,7 @@ class Checkpoints:
             raise GcvqaeError(f"{self.folder} is not a folder, so checkpoints cannot go there.")
 
     def _path(self, folder: Path, part: str) -> Path:
-        return _job_folder(folder, self.job) / f"{self.stage}-{part}.resume"
+        return job_folder(folder, self.job) / f"{self.stage}-{part}.resume"
 
     def load(self, part: str) -> Tensors:
         """What the present stage saved under this name. A damaged file counts as none."""
@@ -58,7 +59,7 @@ class Checkpoints:
             return
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            _job_folder(self.folder, self.job).mkdir(mode=0o700, exist_ok=True)
+            job_folder(self.folder, self.job).mkdir(mode=0o700, exist_ok=True)
             arrays = {name: tensor.detach().cpu().numpy() for name, tensor in state().items()}
             tensor_file.write(self._path(self.folder, part), arrays, {})
         except (GcvqaeError, OSError) as error:
@@ -69,12 +70,8 @@ class Checkpoints:
         self.due = now + max(SECONDS_APART, _WORK_PER_WRITE * (now - started))
 
 
-def _job_folder(folder: Path, job: str) -> Path:
-    return folder / f"gcvqae-{job[:16]}"
-
-
 def discard(folder: Path, job: str) -> None:
     """Remove one job's checkpoints, and the folder too if it held nothing else."""
-    shutil.rmtree(_job_folder(folder, job), ignore_errors=True)
+    shutil.rmtree(job_folder(folder, job), ignore_errors=True)
     with suppress(OSError):
         folder.rmdir()

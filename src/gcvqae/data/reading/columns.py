@@ -38,7 +38,7 @@ def named_column(table: RawTable, role: str, free: list[int]) -> int | None:
     all_fits = {place: name_fit(table.names[place], role) for place in free}
     fits = {place: fit for place, fit in all_fits.items() if fit is not None}
     best = [place for place, fit in fits.items() if fit == min(fits.values())]
-    if len(best) > 1 and role not in ("title", "event"):
+    if len(best) > 1 and role not in ("title", "event", "basket"):
         candidates = shown(table.names[place] for place in best)
         raise GcvqaeError(f"The {role} could be in any of {candidates}. Choose with --{role}-column NAME.")
     return best[0] if best else None

@@ -78,7 +78,7 @@ def _numbered(lines: pa.Array, line_numbers: Iterator[int]) -> pa.Array:
     """An empty line takes no number."""
     is_empty = _lengths(lines) == 0
     numbers = np.zeros(len(lines), np.int64)
-    numbers[~is_empty] = list(islice(line_numbers, len(lines) - np.count_nonzero(is_empty)))
+    numbers[~is_empty] = list(islice(line_numbers, len(lines) - int(is_empty.sum())))
     return pa.array(numbers, mask=is_empty)
 
 

@@ -14,6 +14,7 @@ _ITEM = (
     "|location|poi|recipe|course|content|post|news|listing|lineitem)"
 )
 _MAKER = "(artist|album)"
+_BASKET = "(order|invoice|basket|receipt|transaction|checkout|cart)"
 _HAPPENING = "(event|invoice|order|purchase|transaction|review|rating|visit|view|click|play|sale|interaction)"
 
 # For each role, patterns from the most telling to the least.
@@ -41,6 +42,7 @@ _PATTERNS = {
     ],
     "title": [f"{_ITEM}?title", f"({_ITEM}|{_MAKER})name", f"{_ITEM}?description", f"(?!location){_ITEM}"],
     "event": [f"{_HAPPENING}(type|name)|event|action|behaviou?r(type)?|feedbacktype", "type|(order)?status"],
+    "basket": [f"{_BASKET}{_ID}", "invoice|basket|receipt|order"],
 }
 ROLES = tuple(_PATTERNS)
 EVENT_VALUE = re.compile("(event)?value")  # a rating in some kinds of event, and a price or a duration in others

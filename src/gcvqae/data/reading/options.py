@@ -32,6 +32,7 @@ class ReadOptions(Settings):
     time_column: Column = Field(None, description="Column of dates or times, or 'none'.")
     title_column: Column = Field(None, description="Column of titles (in the items file, if given), or 'none'.")
     event_column: Column = Field(None, description="Column of kinds of event, such as view or purchase, or 'none'.")
+    basket_column: Column = Field(None, description="Column of order or invoice numbers, or 'none'.")
     ordered: bool | None = Field(None, description="Each user's rows are in the order that they happened.")
     goal: str | None = Field(None, description="The kind of event to predict. Default: the purchase, if there is one.")
     min_rating: float | None = Field(None, description="Lowest rating that is a like. Default: mid-scale.")

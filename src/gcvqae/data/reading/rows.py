@@ -1,6 +1,7 @@
 """The steps that take a table's rows to a Log, each recording the rows that it drops."""
 
 import re
+import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,12 +13,12 @@ import pyarrow.compute as pc
 
 from gcvqae.data.account import Account, Reading
 from gcvqae.data.catalogue import Catalogue
-from gcvqae.data.events import NO_KIND, Columns
+from gcvqae.data.events import NO_BASKET, NO_KIND, Columns
 from gcvqae.data.log import Log
 from gcvqae.data.order import date_text
 from gcvqae.data.reading.catalogues import commonest_titles, vary_within_items
 from gcvqae.data.reading.columns import choose_columns, describe, find_column
-from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
+from gcvqae.data.reading.labels import NOBODY, Labels, index_ids, read_ids, read_labels
 from gcvqae.data.reading.layouts import LINE_NUMBER, one_row_per_item
 from gcvqae.data.reading.likes import (
     DISLIKING_EVENTS,
@@ -265,6 +266,8 @@ class Rows:
                 del self.names["time"]
             else:
                 events["times"] = times
+        if "basket" in self.columns:
+            events |= self._baskets(user_indices)
         titles = None
         if "title" in self.columns:
             labels = self.labels("title")
@@ -282,6 +285,20 @@ class Rows:
             **events,
         )
         return replace(log, account=self._account(log))
+
+    def _baskets(self, user_indices: np.ndarray) -> Columns:
+        """A guessed column that puts no two of a user's events together numbers the events, and is no use."""
+        is_guess = self.options.basket_column is None
+        baskets = np.full(len(user_indices), NO_BASKET, np.int32)
+        if not (is_guess and pa.types.is_nested(self.columns["basket"].type)):
+            labels = read_ids(self.columns.pop("basket"), self.table, self.names["basket"])
+            baskets = _hashed(labels.text())[labels.indices[self.keep]]
+        users, named = user_indices[baskets != NO_BASKET], baskets[baskets != NO_BASKET]
+        shape = int(users.max(initial=0)) + 1, int(named.max(initial=0)) + 1
+        if is_guess and count_distinct(users, named, shape) == len(named):
+            del self.names["basket"]
+            return {}
+        return {"baskets": baskets}
 
     def _reading(self, has_titles: bool) -> Reading:
         """The user and item columns, and whatever else was chosen and not guessed. Positions become names."""
@@ -321,6 +338,13 @@ class Rows:
             low_rated=len(log) - n_likes,
             **self.dropped,
         )
+
+
+def _hashed(numbers: pa.Array) -> np.ndarray:
+    """The same in every export. Only one user's orders are told apart by it, so 31 bits are plenty."""
+    hashes = np.fromiter(map(zlib.crc32, numbers.fill_null("").cast(pa.large_binary()).to_pylist()), np.uint32)
+    is_blank = pc.match_substring_regex(numbers, NOBODY).fill_null(True).to_numpy(zero_copy_only=False)
+    return np.where(is_blank, np.int32(NO_BASKET), (hashes >> 1).astype(np.int32))
 
 
 def _first_event(log: Log) -> dict[str, str]:

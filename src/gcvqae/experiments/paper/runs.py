@@ -24,7 +24,8 @@ from gcvqae.io.files import replacing
 from gcvqae.kernels.arrays import to_numpy
 from gcvqae.models import options_for
 from gcvqae.scoring.fallback import WithFallback
-from gcvqae.scoring.similarity import codebook_use, user_codes
+from gcvqae.scoring.similarity import codebook_use
+from gcvqae.scoring.user_index import user_codes
 from gcvqae.support.threads import thread_count
 from gcvqae.training.run import Run, running
 

@@ -3,15 +3,17 @@
 import math
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, Arrays, at_least, namespace, to_numpy
+from gcvqae.kernels.arrays import Array, Arrays, at_least, beside, namespace, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.rowwise import with_length
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models.gcvqae.codebook import codes_of, quantised
 from gcvqae.models.gcvqae.options import GCVQAE, LatentOptions
 from gcvqae.scoring.index import DotIndex, uses_shortlists
-from gcvqae.scoring.scorer import Scorer, Shortlist
+from gcvqae.scoring.scorer import Quantisation, Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
@@ -48,6 +50,7 @@ class LatentScorer(Scorer[Latent], Generic[Latent]):
         self.codebook = None
         if options.quantise:
             self.codebook = weights.array("quantiser.codebook", options.codes, options.group_size)
+            self.quantisation = Quantisation(to_numpy(self.codebook), given(options.temperature))
         self.prior = popularity_prior(options, self.item_counts)
         self.has_shortlists = uses_shortlists(self)
         # A model that this one is a part of may add to its logits, and then wants the index to find the largest sums.
@@ -71,6 +74,9 @@ class LatentScorer(Scorer[Latent], Generic[Latent]):
 
     def score(self, inputs: Any) -> Array:
         return self.logits(self.query(inputs))
+
+    def scores_at(self, inputs: Any, items: np.ndarray) -> np.ndarray:
+        return to_numpy(self.logits_at(self.query(inputs), beside(self.table, items)))
 
     def shortlist(self, inputs: Any, size: int) -> Shortlist:
         assert self.index

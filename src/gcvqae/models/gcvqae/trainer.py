@@ -16,6 +16,7 @@ from gcvqae.models.gcvqae.network import GCVQAENetwork
 from gcvqae.models.gcvqae.options import GCVQAE
 from gcvqae.models.gcvqae.scorer import Latent
 from gcvqae.models.network_trainer import NetworkTrainer
+from gcvqae.models.trainer import item_counts_of
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
 from gcvqae.training.loop import Schedule
@@ -53,6 +54,15 @@ class LatentTrainer(NetworkTrainer[Latent], Generic[Latent]):
         normalize(table, out=table)  # averaging leaves rows a little inside the sphere
         _lean_towards_users(table, log.liked, is_new)
         return network
+
+    def forgetting(self, log: Log, earlier: Fit, items: np.ndarray) -> Arrays:
+        """No weight is a user's own, so the network stays. An item that nobody likes any more loses its vector."""
+        counts = item_counts_of(log)
+        arrays = {name: array for name, array in earlier.arrays.items() if "index" not in name} | counts
+        for name in [name for name in arrays if name.startswith("items.")]:
+            arrays[name] = arrays[name][items[: len(log.items)]]
+            arrays[name][counts["item_counts"] == 0] = 0
+        return arrays
 
 
 class GCVQAETrainer(LatentTrainer[GCVQAE]):

@@ -14,7 +14,7 @@ from gcvqae.kernels.arrays import (
     row_minima,
 )
 from gcvqae.kernels.rowwise import below_zero
-from gcvqae.kernels.top_k import top_entries, unless_among
+from gcvqae.kernels.top_k import are_in_rows, places_in_rows, top_entries, unless_among
 from gcvqae.models.hybrid.blend import Blend
 from gcvqae.models.hybrid.candidates import Candidates, ItemTables
 from gcvqae.models.hybrid.features import feature_values, features_for
@@ -47,6 +47,7 @@ class HybridScorer(Scorer[Hybrid]):
         sizes_fit = all(part is self.network or part.n_items == n_learnt for part in self.parts.values())
         if not sizes_fit or not n_learnt <= self.network.n_items == self.n_items:
             raise ValueError("its parts do not fit together")
+        self.quantisation = self.network.quantisation
         sources = sources_of(options, self.parts, weights, self.n_items)
         facts = {name: weights.array(f"facts.{name}", self.n_items) for name in weights.part("facts").names()}
         self.new_items = NewItems(weights, self.n_items) if "borrowed.starts" in weights else None
@@ -120,6 +121,31 @@ class HybridScorer(Scorer[Hybrid]):
         scores[rows, items[rows, places]] = ranked[rows, places]
         return scores
 
+    def scores_at(self, evidence: Evidence, items: np.ndarray) -> np.ndarray:
+        """On a large catalogue, no item is scored but these and the candidates."""
+        if not self.pools:
+            return super().scores_at(evidence, items)
+        merits = self._merits_at(evidence, items)
+        if self.ranker is None:
+            return merits
+        candidates = self.candidates(evidence, include_seen=True)
+        ranked = self.ranked(candidates)
+        of_seen = merits + ranked[:, :1] - self._merits_at(evidence, candidates.items[:, :1].copy())
+        scores = self._below_candidates(merits, candidates, ranked)
+        if not self.ranks_seen:
+            scores = np.where(are_in_rows(items, evidence.likes), of_seen, scores)
+        places = places_in_rows(items, candidates.items)
+        return np.where(places == NO_ITEM, scores, pick_in_rows(ranked, places))
+
+    def _merits_at(self, evidence: Evidence, items: np.ndarray) -> np.ndarray:
+        merits = self.blend.signals(evidence, items)["blend"] + self.blend.boosts[items]
+        if self.new_items:
+            rows, places = np.nonzero(self.new_items.is_new[items] & (items != NO_ITEM))
+            if len(rows):
+                new, columns = np.unique(items[rows, places], return_inverse=True)
+                merits[rows, places] += self.new_items.likeness(evidence, new)[rows, columns]
+        return merits
+
     def _below_candidates(self, merits: Array, candidates: Candidates, ranked: Array) -> Array:
         """Scores in the order of `merits`. No filter changes them, since they depend on no other such item."""
         unseen = slice(candidates.n_picked + self.n_new)
@@ -138,11 +164,8 @@ class HybridScorer(Scorer[Hybrid]):
         others = self._few_allowed(allowed)
         if others is None:
             return Shortlist(items, ranked)
-        new = others[self.new_items.is_new[others]] if self.new_items else others[:0]
-        places_of_new, others = others.searchsorted(new), others[None].repeat(len(items), 0)
-        merits = self.blend.signals(evidence, others)["blend"] + self.blend.boosts[others]
-        if self.new_items and len(new):
-            merits[:, places_of_new] += self.new_items.likeness(evidence, new)
+        others = others[None].repeat(len(items), 0)
+        merits = self._merits_at(evidence, others)
         scores = merits if self.ranker is None else self._below_candidates(merits, candidates, ranked)
         return Shortlist(np.hstack([items, unless_among(others, items, self.n_items)]), np.hstack([ranked, scores]))
 

@@ -88,6 +88,13 @@ class HybridTrainer(Trainer[Hybrid]):
         arrays = {name: array for name, array in earlier.arrays.items() if "index." not in name}
         return arrays | self._item_arrays(log, arrays, recipe_of(arrays))
 
+    def forgetting(self, log: Log, earlier: Fit, items: np.ndarray) -> Arrays | None:
+        if not self._is_built_alike(log, earlier.arrays):
+            return None
+        network = self.parts["network"].forgetting(log.without_cold_items(), _network_of(earlier), items)
+        assert network is not None
+        return self._around(network, log, earlier)
+
     def features_of(self, log: Log) -> csr_array | None:
         """Of the log's catalogue, or None if nothing makes two of its items alike."""
         if self._features[0] is not log.catalogue:

@@ -49,6 +49,9 @@ class NextTrainer(LatentTrainer[GCVQAENext]):
         new_share = (len(log) - learnt_lengths.sum()) / max(len(log) - lengths.sum(), 1)
         return self._continued(log, earlier, lengths, float(new_share))
 
+    def forgetting(self, log: Log, earlier: Fit, items: np.ndarray) -> Arrays:
+        return super().forgetting(log, earlier, items) | _all_learnt(log)
+
     def _lengths_before_the_latest(self, log: Log) -> np.ndarray:
         """Every training on a log with times ends on its latest events, since those say most about what is next."""
         return log.histories.select(ages(log.histories, "times") >= WINDOW_SHARE).lengths
@@ -68,7 +71,11 @@ class NextTrainer(LatentTrainer[GCVQAENext]):
             trace = train_epochs(
                 network, Plan(baskets, epochs, rate_share), self.run, self.label, self.schedule, epochs
             )
-        return Fit(network.arrays() | {"history_lengths": log.histories.lengths.astype(np.int32)}, trace)
+        return Fit(network.arrays() | _all_learnt(log), trace)
+
+
+def _all_learnt(log: Log) -> Arrays:
+    return {"history_lengths": log.histories.lengths.astype(np.int32)}
 
 
 def _latest_events(histories: Histories, earlier_lengths: np.ndarray, order: Order) -> Histories:

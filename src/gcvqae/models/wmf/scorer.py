@@ -1,7 +1,9 @@
 """A user's vector is one ridge solve against the items' vectors."""
 
+import numpy as np
+
 from gcvqae.data.histories import Histories
-from gcvqae.kernels.arrays import Array, Arrays, namespace
+from gcvqae.kernels.arrays import Array, Arrays, beside, namespace, to_numpy
 from gcvqae.kernels.dense import all_dots, dots_at
 from gcvqae.kernels.ridge import improve_rows
 from gcvqae.kernels.sparse import SparseRows
@@ -43,6 +45,9 @@ class WMFScorer(Scorer[WMF]):
 
     def score(self, likes: SparseRows) -> Array:
         return all_dots(self.query(likes), self.table)
+
+    def scores_at(self, likes: SparseRows, items: np.ndarray) -> np.ndarray:
+        return to_numpy(dots_at(self.query(likes), self.table, beside(self.table, items)))
 
     def shortlist(self, likes: SparseRows, size: int) -> Shortlist:
         assert self.index

@@ -1,0 +1,135 @@
+"""What tells whether a user will take an item: how much they take, their past with it, and their taste.
+
+A model file may hold weights for these features, so their order and meaning must never change.
+"""
+
+import numpy as np
+
+from gcvqae.data.histories import Histories
+from gcvqae.data.order import Order, opens_basket
+from gcvqae.kernels.arrays import Arrays
+from gcvqae.kernels.jit import kernel
+
+AGE_STEPS = 256  # an event's age is the share of events that came later, in so many steps
+N_USER_FEATURES, N_FEATURES = 8, 19
+EXPECTED = 0  # the place of the feature that is a fair score by itself
+_SHORT, _MIDDLING, _LONG = (
+    0.5 ** (np.arange(AGE_STEPS, dtype=np.float32) / AGE_STEPS / life) for life in (0.05, 0.2, 0.6)
+)
+_ACTIVITY, _REPEATS, _BASKETS = 0, 1, 2  # places among a user's features
+_MOST_FANS = 2000
+
+
+def population_arrays(histories: Histories, order: Order, ages: np.ndarray, is_goal: np.ndarray) -> Arrays:
+    """All that takes a pass over every event."""
+    rows, n_users = histories.event_rows, len(histories)
+    is_first = opens_basket(histories, order)
+    n_baskets = np.bincount(rows[is_first], minlength=n_users)
+    goals = histories.select(is_goal)
+    baskets = is_first.cumsum()[is_goal][goals.by_item]
+    is_new_pair = np.diff(goals.pairs[goals.by_item], prepend=-1) != 0
+    is_new_occasion = is_new_pair | (np.diff(baskets, prepend=-1) != 0)
+    n_pairs, n_occasions = (
+        np.bincount(goals.event_rows[marked], minlength=n_users) for marked in (is_new_pair, is_new_occasion)
+    )
+    padded_ages = np.append(ages, 0) / AGE_STEPS
+    users = [
+        np.bincount(goals.event_rows, _LONG[ages[is_goal]], n_users) + 0.1,
+        (n_occasions + 0.1) / (n_pairs + 0.1),
+        n_baskets + 0.1,
+        np.bincount(rows[is_first], _MIDDLING[ages[is_first]], n_users) + 0.1,
+        np.bincount(rows[is_first], _SHORT[ages[is_first]], n_users) + 0.1,
+        (histories.lengths + 0.1) / (n_baskets + 0.1),
+        padded_ages[histories.starts[:-1]] + 0.05,
+        padded_ages[histories.starts[1:] - 1] + 0.02,
+    ]
+    return {
+        "ages": ages,
+        "users": np.log(np.stack(users, 1), dtype=np.float32),
+        "reach": np.bincount(histories.item_indices, histories.lengths[rows], histories.n_items).astype(np.float32),
+        "totals": np.array([decay[ages[is_goal]].sum() + 1 for decay in (_SHORT, _LONG)], np.float32),
+    }
+
+
+class Population:
+    """Some users, as they stood at one moment."""
+
+    def __init__(self, histories: Histories, is_goal: np.ndarray, arrays: Arrays) -> None:
+        self.histories, self.is_goal = histories, is_goal
+        self.ages, self.users, self.reach, self.totals = (arrays[name] for name in ("ages", "users", "reach", "totals"))
+
+    @property
+    def log_activity(self) -> np.ndarray:
+        return self.users[:, _ACTIVITY]
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self.users[:, _REPEATS].max() > 0)
+
+    def events_on(self, item: int) -> np.ndarray:
+        return np.flatnonzero(self.histories.item_indices == item)
+
+    def owners(self, events: np.ndarray) -> np.ndarray:
+        return self.histories.starts.searchsorted(events, side="right") - 1
+
+    def features(self, item: int, events: np.ndarray, users: np.ndarray, of_fans: np.ndarray) -> np.ndarray:
+        """Rising users x features. `events` are those on the item, and `of_fans` those that show who likes such."""
+        owners, ages, is_goal = self.owners(events), self.ages[events], self.is_goal[events]
+        places = users.searchsorted(owners)
+        is_wanted = np.append(users, -1)[places] == owners
+
+        def own(weights: np.ndarray) -> np.ndarray:
+            return np.bincount(places[is_wanted], weights[is_wanted], len(users))
+
+        count, taste = own(is_goal), self._tastes(item, of_fans, users)
+        of_users = self.users[users]
+        expected, has_taken = np.exp(of_users[:, _ACTIVITY]) * taste + 1e-5, count > 0
+        shares = np.array([decay[ages[is_goal]].sum() + 0.1 for decay in (_SHORT, _LONG)]) / self.totals
+        features = np.empty((len(users), N_FEATURES), np.float32)
+        of_pairs = [
+            np.log(own(is_goal * _LONG[ages]) + expected),
+            np.log(own(is_goal * _MIDDLING[ages]) + expected),
+            np.log1p(10 * own(is_goal * _SHORT[ages])),
+            np.log1p(count),
+            has_taken,
+            has_taken * of_users[:, _REPEATS],
+            has_taken * of_users[:, _BASKETS],
+            np.log1p(10 * own(~is_goal * _MIDDLING[ages])),
+            np.log(taste + 0.03 * shares[1]),
+            *np.log(shares),
+        ]
+        for place, values in enumerate(of_pairs):
+            features[:, place] = values
+        features[:, len(of_pairs) :] = of_users
+        return features
+
+    def _tastes(self, item: int, events: np.ndarray, users: np.ndarray) -> np.ndarray:
+        """The chance that a walk ends on the item: to one of the user's items, to a user of that, to one of theirs."""
+        fans, counts = np.unique(self.owners(events), return_counts=True)
+        step = 1 + len(fans) // _MOST_FANS
+        starts, items = self.histories.starts, self.histories.item_indices
+        affinities = _summed_histories(starts, items, fans[::step], step * counts[::step], len(self.reach))
+        affinities[item] = 0
+        return _history_means(starts, items, users, affinities / (self.reach + 1))
+
+
+@kernel
+def _summed_histories(
+    starts: np.ndarray, items: np.ndarray, users: np.ndarray, weights: np.ndarray, n_items: int
+) -> np.ndarray:
+    sums = np.zeros(n_items, np.float32)
+    for place, user in enumerate(users):
+        for event in range(starts[user], starts[user + 1]):
+            sums[items[event]] += weights[place]
+    return sums
+
+
+@kernel
+def _history_means(starts: np.ndarray, items: np.ndarray, users: np.ndarray, by_item: np.ndarray) -> np.ndarray:
+    means = np.empty(len(users), np.float32)
+    for place, user in enumerate(users):
+        total = np.float32(0)
+        for event in range(starts[user], starts[user + 1]):
+            total += by_item[items[event]]
+        means[place] = total / max(starts[user + 1] - starts[user], 1)
+    return means

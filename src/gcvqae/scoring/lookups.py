@@ -1,0 +1,67 @@
+"""What some queries need besides a scorer. Each part is built when it is first wanted."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gcvqae.kernels.arrays import Arrays
+from gcvqae.scoring import similarity
+from gcvqae.scoring.fallback import WithFallback
+from gcvqae.scoring.index import uses_shortlists
+from gcvqae.scoring.requests import IdResolver
+from gcvqae.scoring.search import ItemSearch
+from gcvqae.scoring.user_index import UserIndex, user_index_arrays
+from gcvqae.scoring.weights import Weights
+
+if TYPE_CHECKING:
+    from gcvqae.scoring.audience.finder import AudienceFinder
+    from gcvqae.scoring.together import Together
+
+MANY_USERS = 100_000  # from here on, their indexes take seconds to build, and are saved
+
+
+class Lookups:
+    def __init__(self, scorer: WithFallback, resolver: IdResolver) -> None:
+        self.scorer, self.resolver = scorer, resolver
+        self.search = ItemSearch(resolver.catalogue, scorer.item_counts)
+
+    def build_saved(self, has_histories: bool) -> None:
+        """Those that join the weights."""
+        if uses_shortlists(self.scorer.model):
+            self.item_similarity  # noqa: B018 (built on first use)
+        if has_histories and self.resolver.n_users >= MANY_USERS:
+            self.audience  # noqa: B018
+
+    @cached_property
+    def item_similarity(self) -> WithFallback:
+        return similarity.item_similarity(self.scorer)
+
+    @cached_property
+    def together(self) -> "Together":
+        from gcvqae.scoring.together import Together
+
+        return Together(self.resolver.stored)
+
+    @cached_property
+    def user_index(self) -> UserIndex | None:
+        """None for a model that does not quantise its users."""
+        model, everyone = self.scorer.model, self.resolver.stored.histories
+        quantisation = model.quantisation
+        if quantisation is None:
+            return None
+        stored = self._of_users("user_index", lambda: user_index_arrays(self.scorer, quantisation, everyone))
+        return UserIndex(stored, quantisation, len(everyone), model.options.width)
+
+    @cached_property
+    def audience(self) -> "AudienceFinder":
+        from gcvqae.scoring.audience.finder import LEAST_CANDIDATES, AudienceFinder
+        from gcvqae.scoring.audience.regression import audience_arrays
+
+        log = self.resolver.stored
+        index = self.user_index if len(log.users) > LEAST_CANDIDATES else None
+        return AudienceFinder(self._of_users("audience_index", lambda: audience_arrays(log)), log, self.scorer, index)
+
+    def _of_users(self, name: str, build: Callable[[], Arrays]) -> Weights:
+        return (
+            self.scorer.model.weights.derived(name, build) if self.resolver.n_users >= MANY_USERS else Weights(build())
+        )
