@@ -20,7 +20,7 @@ def serving(path, *options, key=None, before=""):
     program = f"{before}\nfrom gcvqae.cli import main\nmain()"
     command = [sys.executable, "-c", program, "serve", path, "--port", "0", *options]
     environment = os.environ | {"GCVQAE_API_KEY": key or ""}
-    headers = {"X-API-Key": key} if key else {}
+    headers = {"X-API-Key": key.encode()} if key else {}
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "server.log")
         with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, env=environment) as process:

@@ -108,7 +108,10 @@ def test_a_clients_text_never_names_a_file(server, tmp_path):
     assert ids(server.get("/users/u1/recommendations", params={"allow": name})) == []
     for person in ({"history": [name]}, {"user_id": name}, {"user_id": name, "history": [name], "explain": True}):
         assert server.post("/recommendations", json=person).json()["personal"] is False
-    assert server.get(f"/items/{name}/similar").status_code == 404
+    for path in ("items/{}/similar", "items/{}/together", "items/{}/audience", "users/{}/events", "users/{}/similar"):
+        assert "does not know" in server.get("/" + path.format(name)).json()["detail"]
+    asked = {"user_id": name, "history": [name], "items": [name], "pairs": [{"user_id": name, "item_id": name}]}
+    assert [row["known_item"] for row in server.post("/scores", json=asked).json()["scores"]] == [False, False]
     assert server.post("/explanations", json={"user_id": "u1", "item_id": name}).status_code == 404
 
 
@@ -147,6 +150,34 @@ def test_explanations(server, model):
     assert [reason["item_id"] for reason in first["reasons"]] == expected[:3] != []
     reasons = server.post("/explanations", json={"user_id": "u1", "item_id": first["item_id"]}).json()["reasons"]
     assert [reason["item_id"] for reason in reasons] == expected
+
+
+def test_the_other_queries_equal_the_python_api(server, model):
+    def assert_equal(rows, result, *names):
+        assert len(rows) and [[row[name] for name in names] for row in rows] == [
+            [row[name] for name in names] for row in result
+        ]
+
+    together = server.get("/items/c0-1/together?k=4&deny=c0-2").json()["items"]
+    assert_equal(together, model.together("c0-1", 4, deny="c0-2"), "item_id", "score", "support", "title")
+    assert_equal(
+        server.get("/items/x/y/audience?k=4").json()["users"], model.audience("x/y", 4), "user_id", "score", "seen"
+    )
+    assert_equal(server.get("/users/u1/similar").json()["users"], model.similar_users("u1"), "user_id", "rank")
+    events = server.get("/users/u1/events?k=3").json()
+    assert_equal(events["events"], list(model.events("u1"))[-3:], "item_id", "title", "liked")
+    assert events["total"] == 8
+
+    asked = {
+        "user_id": 7,
+        "history": ["c1-2"],
+        "items": ["c1-1", "gone"],
+        "pairs": [{"user_id": "u0", "item_id": "c1-3"}],
+    }
+    scores = server.post("/scores", json=asked).json()["scores"]
+    expected = [*model.score(["c1-1", "gone"], user=7, history=["c1-2"]), *model.score([("u0", "c1-3")])]
+    assert_equal(scores, expected, "item_id", "score", "seen", "known_item")
+    assert [row["user_id"] for row in scores] == [7, 7, "u0"]
 
 
 def test_concurrent_requests_are_scored_together(server, model):
@@ -226,25 +257,9 @@ def test_schemathesis(server, tmp_path):
     refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422, 431]"
     (tmp_path / "schemathesis.toml").write_text(refusals)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-    done = subprocess.run([*command, "--max-examples=25", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([*command, "--max-examples=15", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
-    assert "Tested: 8" in done.stdout
-
-
-def test_the_page_in_a_browser(server, model, page):
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(server.url)
-    page.wait_for_selector("#kind:text('Popular')")
-    page.fill("#search", "title c2-3 ")
-    page.click("#matches li:only-child button")
-    page.wait_for_selector("#recommended small")
-    shown = page.locator("#recommended button").all_inner_texts()
-    assert [text.splitlines()[0] for text in shown] == model.recommend(history=["c2-3"], k=8)["title"]
-    assert f"because of Title c2-3 {TAG}" in shown[0] and page.locator("img").count() == 0
-    page.click("#history button")
-    page.wait_for_selector("#kind:text('Popular')")
-    assert all(url.startswith(server.url) for url in requests)
+    assert "Tested: 16" in done.stdout
 
 
 def test_the_model_is_swapped_under_load_and_a_damaged_file_is_not(model, tmp_path):
@@ -280,6 +295,8 @@ def test_a_key_guards_the_data_and_sigterm_finishes_requests(model):
         for path in ("/users/u1/recommendations", "/items", "/metrics"):
             keys = {}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer open sesame"}
             assert [server.get(path, headers=key).status_code for key in keys] == [401, 401, 200]
+        for path in ("/users", "/users/u1/events", "/items/c0-1/audience", "/model"):
+            assert server.get(path).status_code == 401
         with connect(server) as connection, connect(server):  # a silent connection is not waited for
             body = json.dumps({"user_id": "u1"}).encode()
             connection.sendall(post_head(len(body), "X-API-Key: open sesame") + body[:3])

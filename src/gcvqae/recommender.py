@@ -428,6 +428,7 @@ class Recommender:
         """Read the histories, and load all that a first query would, so that no later one waits or needs the file."""
         for ids in (self.log.users, self.catalogue.ids):
             ids.index_by_text  # noqa: B018 (built on first use)
+        self.search_items("any word")
         self._load_kernels()
 
     def _load_kernels(self) -> None:

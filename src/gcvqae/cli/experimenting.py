@@ -45,13 +45,13 @@ def evaluate(
     from gcvqae.io.model_file import is_meant_as_model
 
     lengths = sorted(set(cutoffs or CUTOFFS))
-    limits = args.limits(allow, deny, only, except_, max_per) | {"include_seen": include_seen}
+    limits = args.limits(allow, deny, only, except_, max_per)
     if target is not None:
         if split or cut or horizon or folds > 1 or model or assignments:
             raise GcvqaeError("A split and its folds, --model and --set are for a log. They do not go with --target.")
         saved = gcvqae.load(source, device)
         logs = [terminal.read_log(log, reading, saved) if log else None for log in (target, history)]
-        evaluation = saved.evaluate(logs[0], logs[1], lengths, variety, **limits)
+        evaluation = saved.evaluate(logs[0], logs[1], lengths, variety, include_seen=include_seen, **limits)
     else:
         saved_model = gcvqae.load(source) if is_meant_as_model(source) else None
         if history or variety or (saved_model and not (split or cut or horizon or folds > 1)):
@@ -63,6 +63,7 @@ def evaluate(
             log,
             options,
             **args.split_of(split, cut, horizon, folds),
+            include_seen=include_seen,
             **limits,
             cutoffs=lengths,
             seed=seed,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gcvqae.io.results import Result
 from gcvqae.recommender import Recommender
-from gcvqae.serving.schemas import MAX_EXPLAINED, Listing, ListRequest, Person
+from gcvqae.serving.schemas import MAX_EXPLAINED, AudienceSettings, Listing, ListRequest, Person, ScoreRequest
 
 Entry = dict[str, Any]
 _REASONS = 3
@@ -27,7 +27,7 @@ def id_array(ids: Iterable[str | int]) -> pa.Array:
 
 def entries(result: Result, **renamed: str) -> list[Entry]:
     """Rows with the columns that a reply has, under the reply's names."""
-    wanted = renamed or {name: name for name in ("item_id", "score", "rank", "title")}
+    wanted = renamed or {name: name for name in ("item_id", "score", "rank", "title", "support")}
     columns = {name: result[column] for name, column in wanted.items() if column in result.by_name}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -98,6 +98,36 @@ def lists(model: Recommender, requests: Sequence[ListRequest]) -> list[Entry]:
 def similar(model: Recommender, item: str, listing: Listing) -> Entry:
     result = model.similar_items(id_array([item]), listing.k, **_filters(listing))
     return {"items": entries(result), **_notes(model, listing)}
+
+
+def together(model: Recommender, item: str, listing: Listing) -> Entry:
+    result = model.together(id_array([item]), listing.k, **_filters(listing))
+    return {"items": entries(result), **_notes(model, listing)}
+
+
+def audience(model: Recommender, item: str, settings: AudienceSettings) -> Entry:
+    return _scored_users(model.audience(id_array([item]), settings.k, include_seen=settings.include_seen))
+
+
+def similar_users(model: Recommender, user: str, k: int) -> Entry:
+    return _scored_users(model.similar_users(id_array([user]), k))
+
+
+def _scored_users(result: Result) -> Entry:
+    return {"users": entries(result, user_id="user_id", score="score", rank="rank", seen="seen")}
+
+
+def scores(model: Recommender, request: ScoreRequest) -> Entry:
+    rows: list[Entry] = []
+    if request.items:
+        user = None if request.user_id is None else id_array([request.user_id])
+        rows += model.score(id_array(request.items), user=user, history=id_array(request.history))
+    if request.pairs:
+        rows += model.score([(str(pair.user_id), str(pair.item_id)) for pair in request.pairs])
+    # A client gets its ids back as it sent them.
+    asked = [(request.user_id, item) for item in request.items]
+    asked += [(pair.user_id, pair.item_id) for pair in request.pairs]
+    return {"scores": [row | {"user_id": user, "item_id": item} for row, (user, item) in zip(rows, asked, strict=True)]}
 
 
 def stored_history_length(model: Recommender, user: str | int) -> int:

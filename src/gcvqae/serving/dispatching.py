@@ -7,11 +7,13 @@ from gcvqae.recommender import Recommender
 from gcvqae.serving import answers
 from gcvqae.serving.batching import Batcher
 from gcvqae.serving.lanes import Found, Lanes
-from gcvqae.serving.schemas import Listing, ListRequest, Person
+from gcvqae.serving.schemas import Listing, ListRequest, Person, ScoreRequest
 
 # Work is sized by the ids that go in and come out, since Python holds the GIL for a microsecond or two on each.
 LIGHT_IDS = 1000
+HEAVY = LIGHT_IDS + 1
 LIGHT_BATCH = 4
+_EVENTS_PER_ID = 100
 _IDS_PER_RULE = 200
 LIGHT_EXPLAINED_HISTORY = 32  # an explanation scores the history again without each of its items
 
@@ -20,6 +22,16 @@ def size_of(listing: Listing) -> int:
     history = listing.history if isinstance(listing, Person) else ()
     n_rules = len(listing.only) + len(listing.except_) + len(listing.max_per)
     return _IDS_PER_RULE * n_rules + listing.k + len(history) + len(listing.allow or ()) + len(listing.deny or ())
+
+
+def size_of_scores(request: ScoreRequest) -> int:
+    n_users = len({pair.user_id for pair in request.pairs})
+    return len(request.history) + len(request.items) + len(request.pairs) + n_users * LIGHT_IDS // (LIGHT_BATCH + 1)
+
+
+def size_of_scan(model: Recommender) -> int:
+    """For a query that may go through all of the model's users or events."""
+    return len(model.log) // _EVENTS_PER_ID
 
 
 class Dispatcher:

@@ -31,9 +31,15 @@ def _names_loopback(headers: Headers) -> bool:
     return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
 
 
-def _has_key(headers: Headers, key: str) -> bool:
+def _given_key(headers: Headers) -> bytes:
     given = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2]
-    return hmac.compare_digest(given.encode("latin-1"), key.encode())
+    return given.encode("latin-1").strip()
+
+
+def _has_key(headers: Headers, key: str) -> bool:
+    """A header has no stated encoding. Most clients send an accent as UTF-8, and some as Latin-1."""
+    given = _given_key(headers)
+    return any(hmac.compare_digest(spelling, key.encode()) for spelling in (given, given.decode("latin-1").encode()))
 
 
 def _route_path(scope: Scope) -> str:
@@ -70,7 +76,8 @@ class Gate:
             scope["headers"] = [header for header in scope["headers"] if header[0] != b"cookie"]
             answer = self.app
         elif not scope["trusted"]:
-            answer = problem(scope, 401, "Send the API key as 'Authorization: Bearer KEY'.")
+            advice = "Send the API key as 'Authorization: Bearer KEY'."
+            answer = problem(scope, 401, "The API key is wrong." if _given_key(headers) else advice)
         elif path == "/metrics":  # wanted most under overload
             answer = self.app
         elif self.in_flight >= MAX_IN_FLIGHT:

@@ -62,7 +62,7 @@ class Lane:
 
 
 class Lanes:
-    """Queries are explanations, searches and similar items. One cannot be cut into slices, so no list waits for it."""
+    """Queries are all but plain lists. One cannot be cut into slices, so no list waits for it."""
 
     def __init__(self) -> None:
         self.light_lists = Lane(MAX_WAITING_LISTS)

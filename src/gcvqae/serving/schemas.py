@@ -12,6 +12,7 @@ MAX_K = 1000
 MAX_HISTORY = 10_000
 MAX_FILTER = 100_000
 MAX_BATCH = 256
+MAX_PAIRS = 1000
 MAX_EXPLAINED = 100
 MAX_ID_LENGTH = 1000
 
@@ -93,6 +94,25 @@ class ExplanationRequest(Person):
     k: Count = 5
 
 
+class Pair(Body):
+    user_id: Id
+    item_id: Id
+
+
+class ScoreRequest(Person):
+    items: list[Id] = Field(
+        [], max_length=MAX_HISTORY, fail_fast=True, description="Items to score for that user or history."
+    )
+    pairs: list[Pair] = Field([], max_length=MAX_PAIRS, fail_fast=True, description="Their rows follow the items'.")
+
+
+class AudienceSettings(Message):
+    k: Count = 10
+    include_seen: bool | SkipJsonSchema[None] = Field(
+        None, description="Whether to list users who have seen the item. By default, if the log has repeats."
+    )
+
+
 class Item(Message):
     item_id: str | int
     title: str | None = None
@@ -136,8 +156,83 @@ class SimilarReply(Reply, ScoredItems):
     pass
 
 
+class Companion(ScoredItem):
+    support: int = Field(description="How many baskets held both items.")
+
+
+class TogetherReply(Reply, ScoredItems):
+    items: list[Companion]  # type: ignore[assignment]
+
+
 class SearchReply(Reply):
     items: list[Item]
+    total: int = Field(description="How many items match.")
+
+
+class ItemReply(Reply, Item):
+    likes: int = Field(description="How many users like it.")
+    attributes: dict[str, str] = Field(description="Its values in the catalogue, as text.")
+
+
+class Score(Item):
+    user_id: str | int | None
+    score: float | None = Field(description="Null for an item that the model knows nothing of.")
+    rank: int = Field(description="Among the same user's rows.")
+    seen: bool
+    known_user: bool
+    known_item: bool
+
+
+class ScoreReply(Reply):
+    scores: list[Score]
+
+
+class User(Message):
+    user_id: str | int
+
+
+class UsersReply(Reply):
+    users: list[User]
+    total: int = Field(description="How many users match.")
+
+
+class ScoredUser(User):
+    score: float
+    rank: int
+    seen: bool | None = Field(None, description="In an audience: whether the user has seen the item.")
+
+
+class ScoredUsersReply(Reply):
+    users: list[ScoredUser]
+
+
+class Event(Item):
+    liked: bool
+    time: str | None = Field(None, description="In UTC, such as 2025-01-31T18:00:00.")
+    event: str | None = None
+    rating: float | None = None
+    weight: float | None = None
+
+
+class EventsReply(Reply):
+    events: list[Event] = Field(description="The latest, oldest first.")
+    total: int = Field(description="How many the user has.")
+
+
+class Table(Message):
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class ModelReply(Reply):
+    model: str
+    users: int
+    items: int
+    events: int
+    columns: list[str] = Field(description="Those of the catalogue that a rule may name.")
+    validation: list[Table]
+    notes: list[str]
 
 
 class ExplanationReply(Reply):

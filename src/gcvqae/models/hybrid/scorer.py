@@ -135,7 +135,8 @@ class HybridScorer(Scorer[Hybrid]):
         if not self.ranks_seen:
             scores = np.where(are_in_rows(items, evidence.likes), of_seen, scores)
         places = places_in_rows(items, candidates.items)
-        return np.where(places == NO_ITEM, scores, pick_in_rows(ranked, places))
+        np.copyto(scores, pick_in_rows(ranked, places), where=places != NO_ITEM)
+        return scores
 
     def _merits_at(self, evidence: Evidence, items: np.ndarray) -> np.ndarray:
         merits = self.blend.signals(evidence, items)["blend"] + self.blend.boosts[items]

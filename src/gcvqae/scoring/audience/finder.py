@@ -32,7 +32,7 @@ class AudienceFinder:
     def audience(
         self, item: int, stand_ins: np.ndarray, k: int, include_seen: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The likeliest users, their chances, and whether each has seen it. `stand_ins` are for an item with no events."""
+        """The likeliest users, their chances, and whether each has seen it. A new item has `stand_ins`."""
         population = self.population
         events = population.events_on(item)
         seen_by = np.unique(population.owners(events))
@@ -47,8 +47,9 @@ class AudienceFinder:
         is_candidate = np.ones(n_users, bool)
         if self.index is not None and count < n_users:
             merits = self.log_activity.copy()
-            if self.scorer.is_known[item]:
-                vector = with_length(to_numpy(self.scorer.model.item_vectors()[item : item + 1]))
+            vectors = self.scorer.model.item_vectors()
+            if vectors is not None and self.scorer.is_known[item]:
+                vector = with_length(to_numpy(vectors[item : item + 1]))
                 merits += self.index.cosines(vector * np.float32(_TASTE_WEIGHT / self.index.temperature))[0]
             merits[seen_by] = -np.inf
             is_candidate = merits >= np.partition(merits, -count)[-count]

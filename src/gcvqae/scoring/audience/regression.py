@@ -44,7 +44,7 @@ def _scattered(count: int) -> np.ndarray:
 def _examples(
     histories: Histories, order: Order, event_ages: np.ndarray, is_goal: np.ndarray, cut: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The features at a cut, whether the user took the item in the window after it, and how many users each stands for."""
+    """The features at a cut, whether the user took the item in the next window, and how many each stands for."""
     is_past = event_ages >= cut
     is_target = is_goal & ~is_past & (event_ages >= cut - _WINDOW_STEPS)
     past = histories.select(is_past)
