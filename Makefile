@@ -15,9 +15,9 @@ test: .venv/development
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# These start PostgreSQL, MinIO and Spark, so initdb, minio and java must be installed.
+# These start PostgreSQL, MinIO, Spark and MLflow, so initdb, minio and java must be installed.
 test-services: .venv/services
-	$(BIN)/pytest tests/services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/services
 
 # make benchmark DATA=folder [JOBS="accuracy epochs"]
 benchmark: .venv/development
@@ -35,5 +35,5 @@ $(BIN)/pip:
 	touch $@ .venv/runtime
 
 .venv/services: .venv/development
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[postgres,delta,spark]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[postgres,delta,spark]" mlflow-skinny
 	touch $@
