@@ -12,6 +12,7 @@ from harness import WORK, Split, header, measured, row, timed
 from serving import free_port, our_server
 
 import gcvqae
+from gcvqae.io.results import write_tables
 
 _JSON = {"Content-Type": "application/json"}
 
@@ -35,6 +36,8 @@ def interfaces(split: Split) -> None:
     user, allowed = model.users[len(model.users) // 2], model.items[::100]
     items, best = model.history(user)["item_id"], model.recommend(user)["item_id"][0]
     (allow := WORK / "allow.csv").write_text("\n".join(["item_id", *allowed]))
+    pairs = model.recommend(model.users[:1000], k=100).table.select(["user_id", "item_id"])
+    write_tables([pairs], WORK / "pairs.csv")
     # Each feature in Python, as a command, and as a request.
     features = {
         "Read and describe the log": (lambda: gcvqae.read(log).describe(), ["inspect", log], None),
@@ -54,7 +57,36 @@ def interfaces(split: Split) -> None:
             ["similar", path, "--item", best],
             (f"/items/{best}/similar", None),
         ),
-        "Similar users": (lambda: model.similar_users(user), ["similar", path, "--user", user], None),
+        "Similar users": (
+            lambda: model.similar_users(user),
+            ["similar", path, "--user", user],
+            (f"/users/{user}/similar", None),
+        ),
+        "What goes with an item": (
+            lambda: model.together(best),
+            ["together", path, "--item", best],
+            (f"/items/{best}/together", None),
+        ),
+        "An item's audience of 100": (
+            lambda: model.audience(best, 100),
+            ["audience", path, "--item", best, "-k", 100],
+            (f"/items/{best}/audience?k=100", None),
+        ),
+        "Score 100 items for a user": (
+            lambda: model.score(allowed[:100], user=user),
+            None,
+            ("/scores", {"user_id": user, "items": allowed[:100]}),
+        ),
+        "Score 100 items for each of 1,000 users": (
+            lambda: model.score(pairs),
+            ["score", path, WORK / "pairs.csv"],
+            None,
+        ),
+        "Forget a user": (
+            lambda: gcvqae.forget(model, user),
+            ["forget", path, "--user", user, "-o", WORK / "forgotten.gcvqae"],
+            None,
+        ),
         "Explain an item": (
             lambda: model.explain(best, user=user),
             ["explain", path, "--user", user, "--item", best],
@@ -76,7 +108,7 @@ def interfaces(split: Split) -> None:
             None,
         ),
     }
-    header("job", "Python", "command", "HTTP")
+    header("job", "Python", "HTTP", "command")
     with our_server(port := free_port(), path):
 
         def request(route: str, body: Any) -> None:
@@ -85,7 +117,8 @@ def interfaces(split: Split) -> None:
             assert connection.getresponse().status == 200
 
         for name, (call, words, asked) in features.items():
-            row(name, _median(call), _command(*words), _median(lambda asked=asked: request(*asked)) if asked else "")
+            over_http = _median(lambda asked=asked: request(*asked)) if asked else ""
+            row(name, _median(call), over_http, _command(*words) if words else "")
 
 
 def one_command(split: Split) -> None:

@@ -1,11 +1,13 @@
 """How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, catalogues, requests and first.
+FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, catalogues, requests, first
+and users.
 """
 
 import sys
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -122,6 +124,24 @@ def requests() -> None:
         )
 
 
+def many_users() -> None:
+    """A million users, with ten timed rows each."""
+    log = synthetic_log(FOLDER, 10**7, n_items=20_000, timed=True, n_users=1_020_000)
+    path = FOLDER / f"{log.stem}-gcvqae-next.gcvqae"
+    model = gcvqae.load(path if path.exists() else train(log, "gcvqae-next", "--epochs", 1)[0])
+    most_liked = np.argsort(-model.scorer.item_counts)
+    items = model.catalogue.ids.values.take(np.append(most_liked[:10], most_liked[10::500])).to_pylist()
+    users = model.log.users.values[:: len(model.log.users) // 50].to_pylist()
+    header(f"top 100 among {len(model.log.users):,} users", "first", "median", "slowest", "of the exact ones")
+    for name, ask, ids in (("audience", model.audience, items), ("similar users", model.similar_users, users[:50])):
+        first = timed(ask, ids[-1], 100)[1]
+        found, seconds = zip(*(timed(ask, one, 100) for one in ids), strict=True)
+        with patch.object(model.lookups.audience, "index", None), patch.dict(vars(model.lookups), user_index=None):
+            shares = [np.isin(ask(ids[n], 100)["user_id"], found[n]["user_id"]).mean() for n in range(0, 50, 10)]
+        times = (f"{1000 * taken:.0f} ms" for taken in (first, np.median(seconds), max(seconds)))
+        row(name, *times, f"{np.mean(shares):.0%}")
+
+
 JOBS = {
     "growth": growth,
     "default": default,
@@ -129,6 +149,7 @@ JOBS = {
     "catalogues": catalogues,
     "requests": requests,
     "first": first_answer,
+    "users": many_users,
 }
 for job in sys.argv[2:] or JOBS:
     JOBS[job]()

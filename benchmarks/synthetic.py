@@ -12,14 +12,16 @@ _GOLDEN = 0.618034
 _BLOCK_ROWS = 5_000_000
 
 
-def synthetic_log(folder: Path, rows: int, n_items: int | None = None, timed: bool = False) -> Path:
-    """A user for every 20 rows and, by default, an item for every 100. A file already in `folder` is reused.
+def synthetic_log(
+    folder: Path, rows: int, n_items: int | None = None, timed: bool = False, n_users: int | None = None
+) -> Path:
+    """By default, a user for every 20 rows and an item for every 100. A file already in `folder` is reused.
 
     Three rows in five come from the user's main taste, one from a second taste, and one from the whole catalogue.
     """
-    n_users = rows // 20
+    n_users = n_users or rows // 20
     n_items = n_items or rows // 100
-    path = folder / f"synthetic-{rows}-{n_items}{'-timed' * timed}.parquet"
+    path = folder / f"synthetic-{rows}-{n_users}-{n_items}{'-timed' * timed}.parquet"
     if path.exists():
         return path
     random = np.random.default_rng(0)

@@ -1,11 +1,13 @@
 """What happens next: python benchmarks/whats_next.py DATA [JOB...] [--sets A,B] [--models FOLDER]
 
 DATA has a folder for each split, with train.csv, history.csv and target.csv, and any of items.csv and allow.csv.
-A folder whose name ends in -next has rows in order and no times.
+A folder whose name ends in -next has rows in order and no times. The job together needs later.csv: every row of the
+target's period, with its time.
 """
 
 import argparse
 import sys
+import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,15 +16,20 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from harness import WORK, Split, header, measured, row, run_peer, timed
+from scipy.sparse import csr_array
 
 import gcvqae
-from gcvqae.data.matrix import keep_entries
+from gcvqae.data.matrix import binary_matrix, keep_entries
 from gcvqae.data.merging import under_items
 from gcvqae.evaluation.given_targets import given_targets
 from gcvqae.evaluation.holdout import Targets
 from gcvqae.evaluation.metrics import find_hits
+from gcvqae.kernels.arrays import NO_ITEM
+from gcvqae.kernels.sparse import SparseRows
+from gcvqae.kernels.top_k import top_entries
 from gcvqae.models.hybrid import recipes
 from gcvqae.models.hybrid.examples import Examples
 from gcvqae.models.hybrid.features import FEATURES
@@ -181,16 +188,20 @@ def updates(split: NextSplit) -> None:
     retrained = gcvqae.train(log)
     header("hybrid", "NDCG@10", "with repeats", "time")
     times = {"stale": "", "updated": f"{np.median(seconds):.1f} s", "retrained": f"{retrained.report.seconds:.1f} s"}
-    for (name, time), each in zip(times.items(), (stale, model, retrained), strict=True):
-        row(name, split.ndcg(each), split.ndcg(each, True) if split.has_repeats else "", time)
+    for (name, taken), each in zip(times.items(), (stale, model, retrained), strict=True):
+        row(name, split.ndcg(each), split.ndcg(each, True) if split.has_repeats else "", taken)
 
 
 def sasrec(split: NextSplit) -> None:
-    """RecTools takes over an hour. Both run on one thread, and their times are those of fitting alone."""
+    """RecTools takes over an hour. Both run on one thread, and their times are the CPU's for fitting alone."""
     header("model", "NDCG@10", "fit")
-    for epochs in (1, 2):
-        model = gcvqae.train(split.train, gcvqae.models.GCVQAENext(attributes=False), epochs=epochs, threads=1)
-        row(f"gcvqae-next, {epochs} epochs", split.ndcg(model), f"{model.report.seconds:.0f} s")
+    options = gcvqae.models.GCVQAENext(attributes=False)
+    gcvqae.train(gcvqae.sample_shop(100), options, epochs=1)  # loads the kernels
+    for epochs in (2, 3, 4, 6):
+        started = time.process_time()
+        model = gcvqae.train(split.train, options, epochs=epochs, threads=1)
+        seconds = time.process_time() - started
+        row(f"gcvqae-next, {epochs} epochs", split.ndcg(model), f"{seconds:.0f} s")
     peers = Split(split.folder.name, split.folder, split.models)
     history = under_items(model.resolver.read(split.folder / "history.csv"), model.catalogue)
     for name, log in (("train", split.train), ("history", history)):
@@ -216,6 +227,56 @@ def films(split: NextSplit) -> None:
     )
 
 
+def audiences(split: NextSplit) -> None:
+    """Precision at 100, on the users who were in training. A best seller is among the most frequent in baskets."""
+    model, past = split.model("hybrid"), pd.read_csv(split.folder / "train.csv", dtype=str).drop_duplicates()
+    takers = pd.read_csv(split.folder / "target.csv", dtype=str).groupby("item_id")["user_id"].agg(set)
+    by_sales = past["item_id"].value_counts().index
+    header("items", "audience", "past buyers, most frequent first", "the most active users")
+    most_active = past["user_id"].value_counts().index[:100]
+    for name, items in (
+        ("the 50 best sellers", by_sales[:50]),
+        ("every tenth of the next 1,000", by_sales[50:1050:10]),
+    ):
+        hits = []
+        for item in items:
+            buyers = past.loc[past["item_id"] == item, "user_id"].value_counts().index[:100]
+            audiences = model.audience(item, 100)["user_id"], buyers, most_active
+            hits.append([len(takers.get(item, set()).intersection(users)) for users in audiences])
+        row(name, *(np.mean(hits, axis=0) / 100))
+
+
+def together(split: NextSplit) -> None:
+    """Given each item of each later basket, how much of its top 10 is in that basket."""
+    model = split.model("hybrid")
+    past, later = (
+        pd.read_csv(split.folder / name, dtype={"item_id": str}, parse_dates=["timestamp"]).drop_duplicates()
+        for name in ("train.csv", "later.csv")
+    )
+    items = sorted(set(later["item_id"]) & set(past["item_id"]))
+
+    def shared_baskets(events: pd.DataFrame) -> csr_array:
+        baskets = events.groupby(["user_id", "timestamp"]).ngroup().to_numpy()
+        indices = model.catalogue.ids.find(events["item_id"].tolist())
+        matrix = binary_matrix(baskets[indices >= 0], indices[indices >= 0], (len(events), len(model.catalogue)))
+        return (matrix.T @ matrix).tocsr()
+
+    given, wanted = model.resolver.item_indices(items), shared_baskets(later)
+    counts = shared_baskets(past[past["timestamp"] > past["timestamp"].max() - pd.Timedelta("60D")])
+    counts.setdiag(0)
+    entries = top_entries(SparseRows.of(counts[given]), 10)
+    rows, places = np.nonzero(entries != NO_ITEM)
+    found = {"co-purchases of the last 60 days": (given[rows], counts[given].indices[entries[rows, places]])}
+    for name, column, lists in (
+        ("together", "together_with", model.together(items)),
+        ("similar", "similar_to", model.similar_items(items)),
+    ):
+        found[name] = tuple(model.resolver.item_indices(lists[side]) for side in (column, "item_id"))
+    header("lists", "precision at 10")
+    for name, cells in found.items():
+        row(name, float(wanted[cells].sum() / (10 * wanted.diagonal()[given].sum())))
+
+
 TIMED = "retail-future,journey-future,beauty-future"
 JOBS = {
     "accuracy": (accuracy, f"beauty-next,ml-1m-next,{TIMED},retail-cart,yoochoose-session,tmall-kinds,beauty-cold"),
@@ -224,6 +285,8 @@ JOBS = {
     "queries": (queries, "ml-1m-next,retail-future,journey-future"),
     "updates": (updates, "retail-future,beauty-future"),
     "films": (films, "ml-latest-small"),
+    "audience": (audiences, TIMED),
+    "together": (together, "retail-future,journey-future"),
     "sasrec": (sasrec, "beauty-next"),
 }
 
