@@ -50,6 +50,8 @@ def test_a_condition_does_not_keep_the_id(tmp_path):
     "content",
     [
         "u1\nu2\n",
+        "Erasure requests\nExported: 2025-01-31\nuser_id,reason\nu1,a\n  \nu2,b\n",
+        "To erase\n\nuser_id\nu1 \nu2 \n",
         "user_id\nu1\n\nu2\n",
         "Requested;Customer ID\n2025-01-02;u1\n2025-01-03;u2\n",
         "id,note\nu1,a\nu2,b\n",

@@ -64,4 +64,6 @@ def test_the_command_keeps_rows_with_a_blank_cell(model, run, tmp_path):  # noqa
     assert run("score m.gcvqae p.csv") == 0 and "the user in 2 of 4 rows" in run.said
     found = pd.read_csv(io.StringIO(run.printed), keep_default_na=False)
     assert found["user_id"].tolist() == ["u0", "", "u0", "NA"] and found["known_item"].tolist() == [1, 1, 0, 1]
+    (tmp_path / "p.csv").write_text("user_id,item_id\n")
+    assert run("score m.gcvqae p.csv") == 0 and run.printed.count("\n") == 1
     assert "every pair counts" in run("score m.gcvqae p.csv --where user_id=u0")

@@ -52,7 +52,7 @@ def read_pairs(source: Any, earlier: Reading, numbers: tuple[str, ...] = (), **o
     users, items = (read_ids(loaded[places[role]], table, names[role]) for role in ("user", "item"))
     keep = ~are_no_data(users, items, table, names)
     found = {
-        name: read_numbers(loaded[places[name]], keep, names[name], name, given.decimal, table.separator == ";")[keep]
+        name: read_numbers(loaded[places[name]], keep, names[name], None, given.decimal, table.separator == ";")[keep]
         for name in numbers
         if name in places
     }
@@ -63,7 +63,7 @@ def read_pairs(source: Any, earlier: Reading, numbers: tuple[str, ...] = (), **o
 
 
 def _is_trec_run(table: RawTable) -> bool:
-    return bool(table.sample) and all(row[1:2] == ["Q0"] for row in table.sample if any(row))
+    return {tuple(row[1:2]) for row in table.sample if any(row)} == {("Q0",)}
 
 
 def _unquoted(ids: pa.Array) -> pa.Array:

@@ -30,7 +30,7 @@ def plain_floats(column: pa.ChunkedArray | pa.Array) -> np.ndarray | None:
 
 
 def read_numbers(
-    column: pa.ChunkedArray, rows: np.ndarray, name: str, option: str, decimal: str | None, either_mark: bool
+    column: pa.ChunkedArray, rows: np.ndarray, name: str, option: str | None, decimal: str | None, either_mark: bool
 ) -> np.ndarray:
     """float32, with NaN where missing. Only the marked rows have to make sense.
 
@@ -51,9 +51,10 @@ def read_numbers(
     if None in best:
         bad = best.index(None)
         row_number = np.argmax(labels.indices == wanted[bad]) + 1
+        way_out = f"add {option} none" if option else "take the column out"
         raise GcvqaeError(
             f"Row {row_number:,} has {written[bad][:40]!r} in the column {name!r}, "
-            f"which is not a number. Correct it, or add {option} none."
+            f"which is not a number. Correct it, or {way_out}."
         )
     if either_mark and all(None not in numbers for numbers in readings.values()):
         for text, *numbers in zip(texts, *readings.values(), strict=True):

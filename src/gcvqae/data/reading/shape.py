@@ -39,7 +39,7 @@ def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Sha
     separator = options.separator or _find_separator(head, options, one_column)
     numbered = [(end, [cell.strip() for cell in row]) for end, row in split_rows(head, separator)]
     rows = [row for _, row in numbered]
-    start, has_header = _find_start(rows, options, separator)
+    start, has_header = _find_start(rows, options, separator, one_column)
     header = rows[start] if has_header else None
     if has_header:
         start += 1
@@ -62,7 +62,7 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
     if declared:
         return declared[1]
     splits = {
-        separator: [row for _, row in split_rows(head, separator) if row]
+        separator: [row for _, row in split_rows(head, separator) if "".join(row).strip()]
         for separator in (*_SEPARATORS, " ")
         if separator in head
     }
@@ -71,6 +71,11 @@ def _find_separator(head: str, options: ReadOptions, one_column: bool) -> str:
         if (separator != " " or len(splits) == 1) and any(names_ids(row, options) for row in rows[:_HEADER_ROWS]):
             return separator
     spaced = splits.pop(" ", [])
+    for separator, rows in splits.items():
+        if one_column and any(len(row) > 1 and _names_an_id(row) for row in rows[:_HEADER_ROWS]):
+            return separator
+    if one_column and all(sum(map(bool, row)) == 1 for row in spaced):  # only padding
+        spaced = []
     if options.layout == "baskets" and splits:  # many a basket has one item
         return max(splits, key=lambda separator: sum(len(row) > 1 for row in splits[separator]))
     least = 1 if one_column else 0.5
@@ -100,7 +105,11 @@ def names_ids(row: list[str], options: ReadOptions) -> bool:
     return len(row) > 1 and _roles_named(row, options) >= {"user", "item"}
 
 
-def _find_start(rows: Rows, options: ReadOptions, separator: str) -> tuple[int, bool]:
+def _names_an_id(row: list[str]) -> bool:
+    return any(name_fit(cell, role) == 0 for cell in row[:200] if len(cell) < 80 for role in ("user", "item"))
+
+
+def _find_start(rows: Rows, options: ReadOptions, separator: str, one_column: bool) -> tuple[int, bool]:
     """The table's first row, and whether it is a header."""
     if options.layout not in (None, "table"):
         return _find_first_line(rows, options)
@@ -113,7 +122,8 @@ def _find_start(rows: Rows, options: ReadOptions, separator: str) -> tuple[int, 
             width = usual_length([row for row in rows[named[0] :] if any(row)])[0]
             return next((place for place in named if len(rows[place]) == width), named[0]), True
         for place, row in enumerate(rows[:_HEADER_ROWS]):
-            if len(row) == 1 and name_fit(row[0], "item") == 0 and all(len(below) < 2 for below in rows[place:]):
+            is_widest = all(len(below) <= len(row) for below in rows[place:])
+            if (len(row) == 1 or one_column) and is_widest and _names_an_id(row):
                 return place, True
     filled = [sum(map(bool, row)) for row in rows]
     least = 2 if sum(count > 1 for count in filled) >= sum(count == 1 for count in filled) else 1
@@ -180,7 +190,7 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
     familiar = [name for name in names if _roles_named([name], options) or plain(name) == "id"]
     if 2 * len(familiar) > len(names):
         return True
-    if any(name_fit(name, role) == 0 for name in names for role in ("user", "item")):
+    if _names_an_id(names):
         return True
     if not below:
         return False

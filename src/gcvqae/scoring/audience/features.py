@@ -17,6 +17,7 @@ _SHORT, _MIDDLING, _LONG = (
     0.5 ** (np.arange(AGE_STEPS, dtype=np.float32) / AGE_STEPS / life) for life in (0.05, 0.2, 0.6)
 )
 _ACTIVITY, _REPEATS, _BASKETS = 0, 1, 2  # places among a user's features
+_EXPECTATIONS = slice(2)  # for such an item, these features are the log of the user's activity times their taste
 _MOST_FANS = 2000
 
 
@@ -58,9 +59,11 @@ class Population:
         self.histories, self.is_goal = histories, is_goal
         self.ages, self.users, self.reach, self.totals = (arrays[name] for name in ("ages", "users", "reach", "totals"))
 
-    @property
-    def log_activity(self) -> np.ndarray:
-        return self.users[:, _ACTIVITY]
+    def eagerness(self, weights: np.ndarray) -> np.ndarray:
+        """The part of each user's logit that is the same for every item which they have not taken."""
+        of_users = weights[N_FEATURES - N_USER_FEATURES : N_FEATURES].copy()
+        of_users[_ACTIVITY] += weights[_EXPECTATIONS].sum()
+        return self.users @ of_users
 
     @property
     def has_repeats(self) -> bool:

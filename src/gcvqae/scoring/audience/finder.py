@@ -12,8 +12,8 @@ from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.user_index import UserIndex
 from gcvqae.scoring.weights import Weights
 
-LEAST_CANDIDATES, _CANDIDATES_PER_PLACE = 10_000, 10
-_TASTE_WEIGHT = 0.5  # of a user's logit for the item, beside the log of how much they take
+LEAST_CANDIDATES, _CANDIDATES_PER_PLACE = 50_000, 10
+_TASTE_WEIGHT = 2.0  # of a user's logit for the item, beside their eagerness
 
 
 class AudienceFinder:
@@ -27,7 +27,7 @@ class AudienceFinder:
         }
         self.population = Population(log.histories, log.are_goals(), arrays)
         self.weights, self.scorer, self.index = stored.on_host("weights", N_FEATURES + 1), scorer, index
-        self.has_repeats, self.log_activity = self.population.has_repeats, self.population.log_activity.copy()
+        self.has_repeats, self.eagerness = self.population.has_repeats, self.population.eagerness(self.weights)
 
     def audience(
         self, item: int, stand_ins: np.ndarray, k: int, include_seen: bool
@@ -43,10 +43,10 @@ class AudienceFinder:
         return found, best[: len(found)], np.isin(found, seen_by)
 
     def _candidates(self, item: int, seen_by: np.ndarray, k: int, include_seen: bool) -> np.ndarray:
-        count, n_users = max(LEAST_CANDIDATES, _CANDIDATES_PER_PLACE * k), len(self.log_activity)
+        count, n_users = max(LEAST_CANDIDATES, _CANDIDATES_PER_PLACE * k), len(self.eagerness)
         is_candidate = np.ones(n_users, bool)
         if self.index is not None and count < n_users:
-            merits = self.log_activity.copy()
+            merits = self.eagerness.copy()
             vectors = self.scorer.model.item_vectors()
             if vectors is not None and self.scorer.is_known[item]:
                 vector = with_length(to_numpy(vectors[item : item + 1]))
