@@ -12,6 +12,7 @@ import pyarrow as pa
 from harness import WORK, Split, header, row, timed
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.functions import lit
 
 import gcvqae
 
@@ -45,8 +46,9 @@ with SparkSession.builder.config(map=settings).getOrCreate() as spark:
     indices = {"user": log.user_indices, "item": log.item_indices}
     spark.createDataFrame(pa.table(ids | indices)).write.parquet(str(WORK / "events"))
     events = spark.read.parquet(str(WORK / "events"))
+    rated = events.withColumn("rating", lit(1.0))
     # The time to score does not depend on how well the factors are fitted.
-    peers = {rank: ALS(rank=rank, maxIter=1, implicitPrefs=True, ratingCol="").fit(events) for rank in (64, 256)}
+    peers = {rank: ALS(rank=rank, maxIter=1, implicitPrefs=True).fit(rated) for rank in (64, 256)}
     jobs = {f"Spark ALS, rank {rank}": lambda als=als: als.recommendForAllUsers(K) for rank, als in peers.items()}
     jobs["hybrid"] = lambda: gcvqae.spark.recommend(model, events.select(*ids), k=K)
 
