@@ -17,7 +17,7 @@ _FEATURES = (
 _CHOICES = {-2: "blend", -1: "ranker", 0: "network", 1: "smooth", 2: "sharp", 3: "dense"}
 _USUAL_BLEND = {"network": 0.45, "smooth": 1.0}
 _NOT_KEPT = "histories/", "weights/similar_index."  # that index is of plain cosines, and is built anew
-_NO_ORDER = {"order": "none", "baskets": True, "dropout": 0.0, "passes": 1}
+_NO_ORDER = {"order": "none", "baskets": True, "dropout": 0.0, "passes": 60}
 _NETWORK_OPTIONS = (
     *("width", "temperature", "popularity", "negatives", "spectral_rounds", "learning_rate", "batch_size"),
     *("dropout", "passes"),

@@ -20,7 +20,7 @@ _WATCHED_CUTOFFS = (20, 100)
 
 class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
     network: ClassVar[type[Network]]
-    schedule: ClassVar[Schedule]
+    schedule: Schedule
 
     def memory_needed(self, log: Log) -> float:
         with torch.device("meta"):

@@ -7,6 +7,9 @@ from gcvqae.models.options import Options
 from gcvqae.support.settings import given, option
 
 _MOST_DENSE_ITEMS = 5000
+_LIKES_MET = 4_000_000  # over all passes, on a log with no order
+_FULL_HISTORY = 25  # shorter ones take more passes
+_FEWEST_PASSES, MOST_PASSES = 5, 60
 
 
 class Hybrid(OrderOptions, SetOptions):
@@ -16,6 +19,7 @@ class Hybrid(OrderOptions, SetOptions):
     trainer = f"{__package__}.trainer.HybridTrainer"
     scorer = f"{__package__}.scorer.HybridScorer"
 
+    passes: int | None = option(None, "The network's epochs. With no order, it may stop sooner.", ge=1, le=10_000)
     candidates: int = option(300, "Unseen items that the ranker reorders. A blend orders the rest.", ge=1, le=5000)
     neighbours: int = option(200, "Weights kept for each item by the sparse regression.", ge=2, le=5000)
     dense: bool | None = option(
@@ -27,11 +31,16 @@ class Hybrid(OrderOptions, SetOptions):
         if in_order["order"] != "none":
             return as_sets | in_order | {"dense": False}
         n_users, n_items = log.shape
-        return in_order | as_sets | {"dense": n_items <= min(_MOST_DENSE_ITEMS, 2 * n_users)}
+        # The regressions cover for what a network would learn late, so on a large log it takes few, long strides.
+        thinness = max(_FULL_HISTORY * n_users / log.liked.nnz, 1)
+        passes = self.passes or min(max(round(thinness * _LIKES_MET / log.liked.nnz), _FEWEST_PASSES), MOST_PASSES)
+        rate = as_sets["learning_rate"] * min(max(2 * _FEWEST_PASSES / passes, 1), 2)
+        is_small = n_items <= min(_MOST_DENSE_ITEMS, 2 * n_users)
+        return in_order | as_sets | {"passes": passes, "learning_rate": round(rate, 3), "dense": is_small}
 
     def unused(self) -> set[str]:
         used, other = (GCVQAE, GCVQAENext) if self.order == "none" else (GCVQAENext, GCVQAE)
-        return set(other.model_fields) - set(used.model_fields)
+        return set(other.model_fields) - set(used.model_fields) - {"passes"}
 
     def parts(self) -> dict[str, Options]:
         """The models that it is made of, by the names of their sources."""

@@ -1,5 +1,7 @@
 """Training the parts, and putting them together as validation advises."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -10,6 +12,7 @@ from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
 from gcvqae.evaluation.splits import validation_split
 from gcvqae.kernels.arrays import Arrays, to_numpy
 from gcvqae.models.content.features import item_features
+from gcvqae.models.gcvqae.trainer import GCVQAETrainer
 from gcvqae.models.hybrid import recipes
 from gcvqae.models.hybrid.blend import ORDER_BLEND, SET_BLEND, blend_arrays
 from gcvqae.models.hybrid.borrowing import with_first_vectors
@@ -37,7 +40,9 @@ class HybridTrainer(Trainer[Hybrid]):
         self.parts: dict[str, Trainer] = {name: part.build_trainer(run) for name, part in options.parts().items()}
         if "sharp" in self.parts:
             self.parts["sharp"].label += " (sharp)"
-        self.order = given(options.order)
+        self.order, network = given(options.order), self.parts["network"]
+        if isinstance(network, GCVQAETrainer):
+            network.schedule = replace(network.schedule, max_epochs=given(options.passes))
         self._features: tuple[object, csr_array | None] = None, None
 
     def memory_needed(self, log: Log) -> float:
