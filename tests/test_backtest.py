@@ -16,7 +16,7 @@ from logs import lists_by_user
 import gcvqae
 from gcvqae.evaluation.backtest import Judged, mean_of_folds
 from gcvqae.evaluation.metrics import Evaluation
-from gcvqae.fitting import fit
+from gcvqae.fitting.fit import fit
 from gcvqae.io.results import Result
 
 CUT, DAY = pd.Timestamp("2025-05-20"), pd.Timedelta("1D")

@@ -14,7 +14,7 @@ from gcvqae.data.order import last_moment
 from gcvqae.evaluation import future
 from gcvqae.evaluation.future import future_split
 from gcvqae.evaluation.splits import split_log
-from gcvqae.fitting import fit
+from gcvqae.fitting.fit import fit
 from gcvqae.models import GCVQAENext, Hybrid
 from gcvqae.models.hybrid import recipes
 from gcvqae.models.hybrid.past import OWN, WEIGHTINGS, PastReader

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 import gcvqae
 from gcvqae.evaluation.splits import validation_split
-from gcvqae.fitting import fit, trainer_for
+from gcvqae.fitting.fit import fit, trainer_for
 from gcvqae.models import GCVQAE, Hybrid, MultVAE
 from gcvqae.models.hybrid import recipes
 from gcvqae.models.hybrid.blend import SET_BLEND, blend_arrays

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from gcvqae.experiments.compare import compare as compare
     from gcvqae.experiments.compare import evaluate as evaluate
     from gcvqae.experiments.tuning import tune as tune
-    from gcvqae.fitting import forget as forget
-    from gcvqae.fitting import train as train
-    from gcvqae.fitting import update as update
+    from gcvqae.fitting.changes import forget as forget
+    from gcvqae.fitting.changes import update as update
+    from gcvqae.fitting.train import train as train
     from gcvqae.recommender import Recommender as Recommender
     from gcvqae.recommender import load as load
     from gcvqae.serving.onnx_export import export_onnx as export_onnx
@@ -32,14 +32,14 @@ _HOMES = {
     "compare": "experiments.compare",
     "evaluate": "experiments.compare",
     "export_onnx": "serving.onnx_export",
-    "forget": "fitting",
+    "forget": "fitting.changes",
     "load": "recommender",
     "load_public": "data.public",
     "read": "data.reading.events",
     "sample_shop": "data.sample",
-    "train": "fitting",
+    "train": "fitting.train",
     "tune": "experiments.tuning",
-    "update": "fitting",
+    "update": "fitting.changes",
 }
 __all__ = ["GcvqaeError", "GcvqaeWarning", "models", "spark", *_HOMES]
 

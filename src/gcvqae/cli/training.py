@@ -1,5 +1,6 @@
 """Commands that make a model."""
 
+import time
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -11,6 +12,7 @@ from gcvqae.io.working_files import checkpoints_of, study_of
 from gcvqae.support.places import Place, place_of, source_of
 
 _INTERRUPTED = 130
+_SHARE_FOR_SAVING = 0.1  # of a time limit, which also covers a step that cannot be cut short
 
 
 def demo(
@@ -57,6 +59,9 @@ def train(
     epochs: Annotated[
         int | None, Option(min=1, help="Run exactly this many on every row. Only hybrid then validates.")
     ] = None,
+    minutes: Annotated[
+        float | None, Option(min=0, help="Give the best model that the whole command can in this time.")
+    ] = None,
     histories: args.Histories = True,
     seed: args.Seed = 0,
     device: args.Device = None,
@@ -65,6 +70,7 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, show how good it is, and save it. A run that was cut off resumes."""
+    started = time.monotonic()
     import gcvqae
     from gcvqae.cli import terminal
     from gcvqae.support.devices import torchrun_place
@@ -75,6 +81,8 @@ def train(
     options = gcvqae.models.options_for(model or gcvqae.models.DEFAULT, args.parse_assignments(assignments))
     events = _read_for(place, log, reading) if leads else terminal.read_log(log, reading, quiet=True)
     settings: dict[str, Any] = {"epochs": epochs, "seed": seed, "device": device, "threads": threads}
+    if minutes is not None:
+        settings["minutes"] = max(minutes * (1 - _SHARE_FOR_SAVING) - (time.monotonic() - started) / 60, 0)
     trained = gcvqae.train(events, options, **settings, progress=True, checkpoints=folder, distributed=True)
     if leads:
         _finish(trained, place, histories)

@@ -12,7 +12,7 @@ from gcvqae.experiments import entrants
 from gcvqae.experiments.comparison import Comparison
 from gcvqae.experiments.given_lists import GivenLists
 from gcvqae.experiments.judge import Judge, Split
-from gcvqae.fitting import read_likes
+from gcvqae.fitting.fit import read_likes
 from gcvqae.io.model_file import is_meant_as_model
 from gcvqae.models import DEFAULT, Options, Popular, Recent, Repeat, options_for
 from gcvqae.recommender import Recommender, load

@@ -13,7 +13,7 @@ from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import Evaluation
 from gcvqae.experiments.given_lists import GivenLists, carried_lists, carrying
 from gcvqae.experiments.judge import Judge
-from gcvqae.fitting import fit
+from gcvqae.fitting.fit import fit
 from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.models import Options, Popular, Recent

@@ -13,7 +13,8 @@ from gcvqae.evaluation.splits import MIN_USERS_TO_VALIDATE
 from gcvqae.experiments.entrants import of_options
 from gcvqae.experiments.judge import Judge, Split
 from gcvqae.experiments.study_file import study_storage
-from gcvqae.fitting import read_likes, train, trainer_for, validated
+from gcvqae.fitting.fit import read_likes, trainer_for, validated
+from gcvqae.fitting.train import train
 from gcvqae.io.files import NOWHERE, FilePath
 from gcvqae.io.saved_model import digest_of_all
 from gcvqae.io.text import say
@@ -34,7 +35,7 @@ class _Pruning(Observer):
 
     def __init__(self, trial: Any, deadline: float, callback: Callback | None) -> None:
         super().__init__(callback)
-        self.trial, self.deadline = trial, deadline
+        self.trial, self.search_ends = trial, deadline
         self.last_epoch = 0
 
     def record(self, figures: dict[str, float]) -> None:
@@ -42,7 +43,7 @@ class _Pruning(Observer):
         if DECIDING_METRIC in figures and figures["epoch"] > self.last_epoch:  # a later fold starts from 1 again
             self.last_epoch = int(figures["epoch"])
             self.trial.report(figures[DECIDING_METRIC], self.last_epoch)
-            if self.trial.should_prune() or time.monotonic() > self.deadline:
+            if self.trial.should_prune() or time.monotonic() > self.search_ends:
                 raise require("optuna", "tune").TrialPruned
 
 

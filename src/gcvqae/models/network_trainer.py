@@ -8,7 +8,7 @@ import torch
 from gcvqae.data.log import Log
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import Evaluation
-from gcvqae.models.trainer import OptionsType, Trainer, item_counts_of
+from gcvqae.models.trainer import Attempt, OptionsType, Trainer, item_counts_of
 from gcvqae.training.loop import Schedule, train_epochs
 from gcvqae.training.network import Network
 from gcvqae.training.trace import Fit
@@ -16,6 +16,7 @@ from gcvqae.training.trace import Fit
 # Weights, their gradient, two optimiser moments, the best copy so far, and one spare.
 _COPIES_IN_TRAINING = 6
 _WATCHED_CUTOFFS = (20, 100)
+_SHORT_TRAININGS = (1, 4, 16)  # epochs
 
 
 class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
@@ -27,6 +28,16 @@ class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
             outline = self.network(self.options, *log.shape)
         n_weights = sum(weight.numel() for weight in outline.parameters())
         return super().memory_needed(log) + 4.0 * _COPIES_IN_TRAINING * n_weights
+
+    def attempts(self, asked: OptionsType) -> list[Attempt]:
+        return [
+            *(Attempt(asked, epochs) for epochs in _SHORT_TRAININGS if 2 * epochs <= self.usual_epochs),
+            Attempt(asked),
+        ]
+
+    @property
+    def usual_epochs(self) -> int:
+        return self.schedule.unvalidated_epochs
 
     def blank(self, log: Log, *arguments: Any) -> Any:
         """A network of the log's shape that has only counted its items."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +27,18 @@ from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace, require_finite
 
 OptionsType = TypeVar("OptionsType", bound=Options)
+
+
+class Attempt(NamedTuple):
+    """One of the trainings that a time limit chooses among."""
+
+    options: Options
+    epochs: int | None = None
+
+    def __str__(self) -> str:
+        settings = self.options.model_dump(exclude_unset=True) | ({"epochs": self.epochs} if self.epochs else {})
+        words = ", ".join(f"{name}={value}" for name, value in settings.items())
+        return f"{self.options.name} with {words}" if words else self.options.name
 
 
 class Trainer(Generic[OptionsType]):
@@ -77,6 +89,10 @@ class Trainer(Generic[OptionsType]):
     def forgetting(self, log: Log, earlier: Fit, items: np.ndarray) -> Arrays | None:
         """The same for a log that has lost users or items. `items` has each of its items' earlier index."""
         return self.refit(log, earlier)
+
+    def attempts(self, asked: OptionsType) -> list[Attempt]:
+        """For a time limit: trainings that cost ever more. `asked` are its options as the user gave them."""
+        return [Attempt(asked)]
 
     def part_of_log(self, whole: Log) -> Log:
         """What the other methods take."""

@@ -1,6 +1,7 @@
 """Following a run: in the log, by a callback, and with a progress bar."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +14,24 @@ Callback = Callable[[dict[str, Any]], object]
 logger = logging.getLogger("gcvqae.training")
 
 
+class OutOfTimeError(Exception):
+    pass
+
+
 class Observer:
     """Follows a run. This one shows nothing: it logs, and calls any callback."""
 
     def __init__(self, callback: Callback | None = None) -> None:
         self.callback = callback
+        self.deadline: float | None = None  # on the monotonic clock
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise OutOfTimeError
 
     def begin(self, model: str, stage: str, epochs: int) -> None:
         """A model starts "validating" or "fitting", for at most this many epochs."""
+        self.check_time()
         self.model, self.stage, self.name = model, stage, f"{model} ({stage})"
         logger.debug("%s: starting on at most %d epochs", self.name, epochs)
 
@@ -30,6 +41,7 @@ class Observer:
 
     def advance(self, epochs_done: float) -> None:
         """A step has ended."""
+        self.check_time()
 
     def record(self, figures: dict[str, float]) -> None:
         """An epoch has ended."""
@@ -66,6 +78,7 @@ class ProgressBar(Observer):
         self._show(figures)
 
     def advance(self, epochs_done: float) -> None:
+        super().advance(epochs_done)
         self.bar.update(self.task, completed=epochs_done)
 
     def record(self, figures: dict[str, float]) -> None:

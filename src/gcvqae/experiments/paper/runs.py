@@ -19,7 +19,7 @@ from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC
 from gcvqae.evaluation.splits import PARTS, learnable_holdout, shuffled_users, without_users
 from gcvqae.experiments.paper.plan import METRICS, SETS, VAE_FAMILY, Job, Plan
-from gcvqae.fitting import trainer_for
+from gcvqae.fitting.fit import trainer_for
 from gcvqae.io.files import replacing
 from gcvqae.kernels.arrays import to_numpy
 from gcvqae.models import options_for

@@ -18,16 +18,20 @@ from gcvqae.models.hybrid.blend import ORDER_BLEND, SET_BLEND, blend_arrays
 from gcvqae.models.hybrid.borrowing import with_first_vectors
 from gcvqae.models.hybrid.examples import Examples, examples_of
 from gcvqae.models.hybrid.fact_names import HALF_LIVES
-from gcvqae.models.hybrid.options import Hybrid
+from gcvqae.models.hybrid.options import MOST_PASSES, Hybrid
 from gcvqae.models.hybrid.parts import counted_arrays, item_arrays, recipe_of, regression_arrays
 from gcvqae.models.hybrid.past import kind_arrays
-from gcvqae.models.trainer import Trainer
+from gcvqae.models.linear.options import SparseEASE
+from gcvqae.models.options import Options
+from gcvqae.models.rules.options import Repeat
+from gcvqae.models.trainer import Attempt, Trainer
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.weights import part_of, under
 from gcvqae.support.settings import given
 from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace
 
+_FEW_NEIGHBOURS = 30
 _HORIZONS_PER_LOG = 12  # for a log that is too small to validate
 
 
@@ -49,6 +53,19 @@ class HybridTrainer(Trainer[Hybrid]):
         """The parts learn one at a time, beside the finished ones and those that validation left."""
         finished = (8.0 * 1.5 * self.options.neighbours + 4.0 * given(self.options.width)) * len(log.items)
         return 2 * finished + max(part.memory_needed(log.without_cold_items()) for part in self.parts.values())
+
+    def attempts(self, asked: Hybrid) -> list[Attempt]:
+        """Its regression alone comes first. With no order, the last may train its network for longer than usual."""
+        attempts: list[Options] = [SparseEASE(neighbours=_FEW_NEIGHBOURS), SparseEASE()]
+        is_open = asked.passes is None
+        if self.order != "none":
+            hurried = {"neighbours": min(asked.neighbours, _FEW_NEIGHBOURS)} | ({"passes": 1} if is_open else {})
+            attempts = [Repeat(order=self.order), attempts[0], asked.replace(**hurried), asked]
+        elif is_open and 2 * given(self.options.passes) <= MOST_PASSES:
+            attempts += [asked, asked.replace(passes=MOST_PASSES)]
+        else:
+            attempts.append(asked)
+        return list(map(Attempt, attempts))
 
     def validation_for(self, log: Log) -> Holdout | None:
         if self.order != "none":
@@ -158,12 +175,14 @@ class HybridTrainer(Trainer[Hybrid]):
         blend_alone = validation.judge(scorer, to_numpy(examples.items))
         examples, places = recipes.places_for(examples, scorer)
         places.pop("places.own", None)
+        self.run.observer.check_time()
         of_ranker, ranker = recipes.ranker_for_gaps(examples, validation, scorer, self.run.random())
         with_ranker = usual | recipes.ranker_arrays(ranker) | places
         choices: list[tuple[Evaluation, Arrays, str | None]] = [
             (of_ranker, with_ranker, None),
             (blend_alone, usual, None),
         ]
+        self.run.observer.check_time()
         alone = self._parts_alone(scorer, validation)
         unblended = {name: array for name, array in usual.items() if not name.startswith("blend.")}
         for (name, part), evaluation in zip(self.parts.items(), alone.values(), strict=True):
@@ -215,7 +234,9 @@ class HybridTrainer(Trainer[Hybrid]):
         examples = Examples.stacked(found)
         found.clear()
         examples, places = recipes.places_for(examples, scorer)
+        self.run.observer.check_time()
         blind, final = recipes.rankers_for_future(examples, n_taught, self.run.random())
+        self.run.observer.check_time()
         as_judged = scorer.model.weights.arrays | places | recipes.ranker_arrays(blind)
         fitted.trace.tasks = self.evaluate_tasks(as_judged, future)
         fitted.trace.evaluations = {self.label: fitted.trace.tasks[future.task]} | self._parts_alone(scorer, future)

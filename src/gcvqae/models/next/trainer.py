@@ -28,6 +28,10 @@ class NextTrainer(LatentTrainer[GCVQAENext]):
     network = NextNetwork
     schedule = Schedule(max_epochs=1, patience=1, unvalidated_epochs=1)  # unused: the epochs are always planned
 
+    @property
+    def usual_epochs(self) -> int:
+        return given(self.options.passes)
+
     def fit(self, log: Log, epochs: int | None = None, validation: Holdout | None = None) -> Fit:
         """The rate falls by a plan, so there is no stopping early."""
         features = item_features(log.catalogue) if self.options.attributes else None
