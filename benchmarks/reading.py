@@ -1,4 +1,4 @@
-"""Time `gcvqae.read` against pandas' `read_csv` plus `factorize`, on seeded synthetic logs.
+"""Time `gcvqae.read` against pandas' Arrow engine and polars, each of which also numbers the ids, on synthetic logs.
 
     python benchmarks/reading.py [--rows 20000000] [--repeats 3]
 
@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+READERS = "gcvqae", "pandas", "polars"
 ID_PREFIXES = {"integer ids": ("", ""), "text ids": ("user-", "SKU-")}
 
 
@@ -42,8 +43,9 @@ def write_log(path: Path, rows: int, prefixes: tuple[str, str]) -> None:
 
 def measure(reader: str, path: Path) -> tuple[float, float, tuple[int, int, int]]:
     """Seconds, peak megabytes, and the numbers of rows, users and items."""
-    # pyarrow imports pandas on first use where it is installed, so both readers load it before timing starts.
+    # pyarrow imports pandas on first use where it is installed, so every reader loads it before timing starts.
     import pandas as pd
+    import polars as pl
 
     if reader == "gcvqae":
         from gcvqae import read
@@ -51,9 +53,16 @@ def measure(reader: str, path: Path) -> tuple[float, float, tuple[int, int, int]
         start = time.perf_counter()
         log = read(path)
         found = len(log), *log.shape
+    elif reader == "polars":
+        start = time.perf_counter()
+        # It numbers text as it reads it. Integers that are close together can stand as their own numbers.
+        is_text = pl.scan_csv(path).collect_schema()["user_id"] == pl.String
+        types = {name: pl.Categorical(name) if is_text else pl.Int32 for name in ("user_id", "item_id")}
+        ids = pl.read_csv(path, schema_overrides=types)
+        found = len(ids), *ids.select(pl.all().n_unique()).row(0)
     else:
         start = time.perf_counter()
-        frame = pd.read_csv(path)
+        frame = pd.read_csv(path, engine="pyarrow")
         user_indices, users = pd.factorize(frame["user_id"])
         _, items = pd.factorize(frame["item_id"])
         found = len(user_indices), len(users), len(items)
@@ -73,19 +82,16 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print(f"{arguments.rows:,} synthetic rows, median of {arguments.repeats}\n")
-    print("| Log | gcvqae | pandas | Speed-up | gcvqae peak | pandas peak |\n|---|---|---|---|---|---|")
+    print(f"| Log | {' | '.join(READERS)} |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "log.csv"
         for kind, prefixes in ID_PREFIXES.items():
             in_fresh_process(write_log, path, arguments.rows, prefixes)
-            runs = [in_fresh_process(measure, reader, path) for reader in ("gcvqae", "pandas") * arguments.repeats]
+            runs = [in_fresh_process(measure, reader, path) for reader in READERS * arguments.repeats]
             assert len({found for _, _, found in runs}) == 1, "the readers disagree"
-            ours, theirs = (median(seconds for seconds, _, _ in runs[first::2]) for first in (0, 1))
-            our_peak, their_peak = (median(peak for _, peak, _ in runs[first::2]) for first in (0, 1))
-            print(
-                f"| {kind} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x "
-                f"| {our_peak:,.0f} MB | {their_peak:,.0f} MB |"
-            )
+            by_reader = (zip(*runs[first :: len(READERS)], strict=True) for first in range(len(READERS)))
+            cells = (f"{median(seconds):.1f} s, {median(peaks) / 1000:.1f} GB" for seconds, peaks, _ in by_reader)
+            print(f"| {kind} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

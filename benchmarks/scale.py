@@ -1,7 +1,7 @@
 """How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, catalogues, requests, first
-and users.
+FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, timed-small, catalogues,
+requests, first and users.
 """
 
 import sys
@@ -17,6 +17,7 @@ from synthetic import synthetic_log
 
 import gcvqae
 from gcvqae.io.results import write_tables
+from gcvqae.scoring.audience import finder
 
 FOLDER = Path(sys.argv[1]).resolve()
 _FIRST_ANSWER = """
@@ -59,9 +60,9 @@ def default() -> None:
     row(f"{seconds:.0f} s", f"{peak:.1f} GB", len(report.epochs), *scores)
 
 
-def with_times() -> None:
+def with_times(sizes: tuple[int, ...] = (10**6, 10**7)) -> None:
     header("timed rows", "default training", "peak memory", "validation NDCG@100", "of recent")
-    for rows in (10**6, 10**7):
+    for rows in sizes:
         path, seconds, peak = train(synthetic_log(FOLDER, rows, timed=True), "hybrid")
         validation = gcvqae.load(path).report.validation
         row(
@@ -132,11 +133,12 @@ def many_users() -> None:
     most_liked = np.argsort(-model.scorer.item_counts)
     items = model.catalogue.ids.values.take(np.append(most_liked[:10], most_liked[10::500])).to_pylist()
     users = model.log.users.values[:: len(model.log.users) // 50].to_pylist()
+    model.warm_up()
     header(f"top 100 among {len(model.log.users):,} users", "first", "median", "slowest", "of the exact ones")
     for name, ask, ids in (("audience", model.audience, items), ("similar users", model.similar_users, users[:50])):
         first = timed(ask, ids[-1], 100)[1]
         found, seconds = zip(*(timed(ask, one, 100) for one in ids), strict=True)
-        with patch.object(model.lookups.audience, "index", None), patch.dict(vars(model.lookups), user_index=None):
+        with patch.object(finder, "LEAST_CANDIDATES", 2**31), patch.dict(vars(model.lookups), user_index=None):
             shares = [np.isin(ask(ids[n], 100)["user_id"], found[n]["user_id"]).mean() for n in range(0, 50, 10)]
         times = (f"{1000 * taken:.0f} ms" for taken in (first, np.median(seconds), max(seconds)))
         row(name, *times, f"{np.mean(shares):.0%}")
@@ -146,6 +148,7 @@ JOBS = {
     "growth": growth,
     "default": default,
     "timed": with_times,
+    "timed-small": lambda: with_times((10**6,)),
     "catalogues": catalogues,
     "requests": requests,
     "first": first_answer,

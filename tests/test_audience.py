@@ -54,7 +54,9 @@ def test_the_codes_find_the_candidates(model, monkeypatch):
     exact = model.audience("c1-4", 10)
     monkeypatch.setattr(finder, "LEAST_CANDIDATES", 200)
     scanning = with_weights(model, model.saved.weights)
-    candidates = scanning.lookups.audience._candidates(model.items.index("c1-4"), np.empty(0, int), 10, False)
+    candidates = np.flatnonzero(
+        scanning.lookups.audience._candidates(model.items.index("c1-4"), np.zeros(1200), 10, False)
+    )
     assert len(candidates) < 210 and np.mean([int(model.users[user][1:]) % 4 == 1 for user in candidates]) > 0.9
     assert len(set(scanning.audience("c1-4", 10)["user_id"]) & set(exact["user_id"])) >= 9
 

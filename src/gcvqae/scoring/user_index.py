@@ -68,15 +68,25 @@ class UserIndex:
 
 def _summed_look_ups(codes: np.ndarray, table: np.ndarray) -> np.ndarray:
     """For each row of codes, the sum over groups of table[group, code]."""
-    sums = np.empty(len(codes), np.float32)
-    parallel_spans(_look_up, (codes, np.ascontiguousarray(table), sums), len(codes), work=codes.size / 4)
+    step = np.abs(table).max() / np.iinfo(np.int16).max or 1
+    sums, in_steps = (
+        np.empty(len(codes), np.float32),
+        np.round(table / step).astype(np.int16),
+    )  # to fit the nearest cache
+    parallel_spans(_look_up, (codes, in_steps, sums), len(codes), work=codes.size / 8)
+    sums *= step
     return sums
 
 
 @kernel
 def _look_up(codes: np.ndarray, table: np.ndarray, sums: np.ndarray, first: int, last: int) -> None:
-    for row in range(first, last):
-        total = np.float32(0)
+    for start in range(first, last, 4):  # four rows at a time, so that no sum waits for another
+        a, b, c, d = start, min(start + 1, last - 1), min(start + 2, last - 1), min(start + 3, last - 1)
+        sum_a = sum_b = sum_c = sum_d = 0
         for group in range(codes.shape[1]):
-            total += table[group, codes[row, group]]
-        sums[row] = total
+            by_code = table[group]
+            sum_a += by_code[codes[a, group]]
+            sum_b += by_code[codes[b, group]]
+            sum_c += by_code[codes[c, group]]
+            sum_d += by_code[codes[d, group]]
+        sums[a], sums[b], sums[c], sums[d] = sum_a, sum_b, sum_c, sum_d

@@ -3,6 +3,8 @@
 A model file may hold weights for these features, so their order and meaning must never change.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gcvqae.data.histories import Histories
@@ -18,7 +20,7 @@ _SHORT, _MIDDLING, _LONG = (
 )
 _ACTIVITY, _REPEATS, _BASKETS = 0, 1, 2  # places among a user's features
 _EXPECTATIONS = slice(2)  # for such an item, these features are the log of the user's activity times their taste
-_MOST_FANS = 2000
+_MOST_FANS = 4000
 
 
 def population_arrays(histories: Histories, order: Order, ages: np.ndarray, is_goal: np.ndarray) -> Arrays:
@@ -52,11 +54,26 @@ def population_arrays(histories: Histories, order: Order, ages: np.ndarray, is_g
     }
 
 
+class ItemEvents(NamedTuple):
+    """The events on one item, by user."""
+
+    users: np.ndarray
+    ages: np.ndarray
+    is_goal: np.ndarray
+
+    def of_users(self, is_wanted: np.ndarray) -> "ItemEvents":
+        kept = is_wanted[self.users]
+        return ItemEvents(*(column[kept] for column in self))
+
+    def decayed_counts(self, n_users: int) -> np.ndarray:
+        return np.bincount(self.users, _LONG[self.ages], n_users)
+
+
 class Population:
     """Some users, as they stood at one moment."""
 
-    def __init__(self, histories: Histories, is_goal: np.ndarray, arrays: Arrays) -> None:
-        self.histories, self.is_goal = histories, is_goal
+    def __init__(self, histories: Histories, event_users: np.ndarray, is_goal: np.ndarray, arrays: Arrays) -> None:
+        self.histories, self.event_users, self.is_goal = histories, event_users, is_goal
         self.ages, self.users, self.reach, self.totals = (arrays[name] for name in ("ages", "users", "reach", "totals"))
 
     def eagerness(self, weights: np.ndarray) -> np.ndarray:
@@ -69,62 +86,53 @@ class Population:
     def has_repeats(self) -> bool:
         return bool(self.users[:, _REPEATS].max() > 0)
 
-    def events_on(self, item: int) -> np.ndarray:
-        return np.flatnonzero(self.histories.item_indices == item)
+    def events_on(self, item: int) -> ItemEvents:
+        events = np.flatnonzero(self.histories.item_indices == item)
+        return ItemEvents(self.event_users[events], self.ages[events], self.is_goal[events])
 
-    def owners(self, events: np.ndarray) -> np.ndarray:
-        return self.histories.starts.searchsorted(events, side="right") - 1
-
-    def features(self, item: int, events: np.ndarray, users: np.ndarray, of_fans: np.ndarray) -> np.ndarray:
-        """Rising users x features. `events` are those on the item, and `of_fans` those that show who likes such."""
-        owners, ages, is_goal = self.owners(events), self.ages[events], self.is_goal[events]
-        places = users.searchsorted(owners)
-        is_wanted = np.append(users, -1)[places] == owners
+    def features(self, item: int, events: ItemEvents, fans: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+        """The marked users x features. `fans` show who likes such an item, with a user for each event."""
+        users, wanted = np.flatnonzero(is_wanted), events.of_users(is_wanted)
+        places, ages, is_goal = users.searchsorted(wanted.users), wanted.ages, wanted.is_goal
 
         def own(weights: np.ndarray) -> np.ndarray:
-            return np.bincount(places[is_wanted], weights[is_wanted], len(users))
+            return np.bincount(places, weights, len(users)).astype(np.float32)
 
-        count, taste = own(is_goal), self._tastes(item, of_fans, users)
-        of_users = self.users[users]
-        expected, has_taken = np.exp(of_users[:, _ACTIVITY]) * taste + 1e-5, count > 0
-        shares = np.array([decay[ages[is_goal]].sum() + 0.1 for decay in (_SHORT, _LONG)]) / self.totals
-        features = np.empty((len(users), N_FEATURES), np.float32)
+        count, taste, of_users = own(is_goal), self._tastes(item, fans, users), self.users.take(users, 0).T
+        expected, has_taken = np.exp(of_users[_ACTIVITY]) * taste + 1e-5, count > 0
+        by_age = np.bincount(events.ages[events.is_goal], minlength=AGE_STEPS)
+        short_share, long_share = (np.array([by_age @ _SHORT, by_age @ _LONG], np.float32) + 0.1) / self.totals
         of_pairs = [
             np.log(own(is_goal * _LONG[ages]) + expected),
             np.log(own(is_goal * _MIDDLING[ages]) + expected),
             np.log1p(10 * own(is_goal * _SHORT[ages])),
             np.log1p(count),
             has_taken,
-            has_taken * of_users[:, _REPEATS],
-            has_taken * of_users[:, _BASKETS],
+            has_taken * of_users[_REPEATS],
+            has_taken * of_users[_BASKETS],
             np.log1p(10 * own(~is_goal * _MIDDLING[ages])),
-            np.log(taste + 0.03 * shares[1]),
-            *np.log(shares),
+            np.log(taste + 0.03 * long_share),
+            np.full_like(taste, np.log(short_share)),
+            np.full_like(taste, np.log(long_share)),
         ]
-        for place, values in enumerate(of_pairs):
-            features[:, place] = values
-        features[:, len(of_pairs) :] = of_users
-        return features
+        return np.vstack([*of_pairs, of_users]).T
 
-    def _tastes(self, item: int, events: np.ndarray, users: np.ndarray) -> np.ndarray:
+    def _tastes(self, item: int, fans: np.ndarray, users: np.ndarray) -> np.ndarray:
         """The chance that a walk ends on the item: to one of the user's items, to a user of that, to one of theirs."""
-        fans, counts = np.unique(self.owners(events), return_counts=True)
         step = 1 + len(fans) // _MOST_FANS
         starts, items = self.histories.starts, self.histories.item_indices
-        affinities = _summed_histories(starts, items, fans[::step], step * counts[::step], len(self.reach))
+        affinities = step * _item_counts(starts, items, fans[::step].copy(), len(self.reach))
         affinities[item] = 0
         return _history_means(starts, items, users, affinities / (self.reach + 1))
 
 
 @kernel
-def _summed_histories(
-    starts: np.ndarray, items: np.ndarray, users: np.ndarray, weights: np.ndarray, n_items: int
-) -> np.ndarray:
-    sums = np.zeros(n_items, np.float32)
-    for place, user in enumerate(users):
+def _item_counts(starts: np.ndarray, items: np.ndarray, users: np.ndarray, n_items: int) -> np.ndarray:
+    counts = np.zeros(n_items, np.float32)
+    for user in users:
         for event in range(starts[user], starts[user + 1]):
-            sums[items[event]] += weights[place]
-    return sums
+            counts[items[event]] += 1
+    return counts
 
 
 @kernel

@@ -12,7 +12,7 @@ from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.user_index import UserIndex
 from gcvqae.scoring.weights import Weights
 
-LEAST_CANDIDATES, _CANDIDATES_PER_PLACE = 50_000, 10
+LEAST_CANDIDATES, _CANDIDATES_PER_PLACE = 30_000, 10
 _TASTE_WEIGHT = 2.0  # of a user's logit for the item, beside their eagerness
 
 
@@ -25,7 +25,7 @@ class AudienceFinder:
             "reach": np.pad(reach, (0, len(log.items) - len(reach))),  # the catalogue may have grown
             "totals": stored.on_host("totals", 2),
         }
-        self.population = Population(log.histories, log.are_goals(), arrays)
+        self.population = Population(log.histories, log.user_indices, log.are_goals(), arrays)
         self.weights, self.scorer, self.index = stored.on_host("weights", N_FEATURES + 1), scorer, index
         self.has_repeats, self.eagerness = self.population.has_repeats, self.population.eagerness(self.weights)
 
@@ -33,25 +33,31 @@ class AudienceFinder:
         self, item: int, stand_ins: np.ndarray, k: int, include_seen: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The likeliest users, their chances, and whether each has seen it. A new item has `stand_ins`."""
-        population = self.population
-        events = population.events_on(item)
-        seen_by = np.unique(population.owners(events))
-        users = self._candidates(item, seen_by, k, include_seen)
-        of_fans = np.concatenate([events, *map(population.events_on, stand_ins)])
-        (places,), (best,) = top_k(chances(population.features(item, events, users, of_fans), self.weights)[None], k)
-        found = users[places[places != NO_ITEM]]
-        return found, best[: len(found)], np.isin(found, seen_by)
+        events = self.population.events_on(item)
+        own_counts = events.decayed_counts(len(self.eagerness))
+        is_candidate = self._candidates(item, own_counts, k, include_seen)
+        fans = np.concatenate([events.users, *(self.population.events_on(other).users for other in stand_ins)])
+        features = self.population.features(item, events, fans, is_candidate)
+        (places,), (best,) = top_k(chances(features, self.weights)[None], k)
+        found = np.flatnonzero(is_candidate)[places[places != NO_ITEM]]
+        return found, best[: len(found)], own_counts[found] > 0
 
-    def _candidates(self, item: int, seen_by: np.ndarray, k: int, include_seen: bool) -> np.ndarray:
-        count, n_users = max(LEAST_CANDIDATES, _CANDIDATES_PER_PLACE * k), len(self.eagerness)
-        is_candidate = np.ones(n_users, bool)
-        if self.index is not None and count < n_users:
-            merits = self.eagerness.copy()
-            vectors = self.scorer.model.item_vectors()
+    def _candidates(self, item: int, own_counts: np.ndarray, k: int, include_seen: bool) -> np.ndarray:
+        """Marks some of the users who have not seen it, and as many of those who have."""
+        count, has_seen = max(LEAST_CANDIDATES, _CANDIDATES_PER_PLACE * k), own_counts > 0
+        is_candidate = ~has_seen
+        if self.index is not None and count < len(has_seen):
+            merits, vectors = self.eagerness.copy(), self.scorer.model.item_vectors()
             if vectors is not None and self.scorer.is_known[item]:
                 vector = with_length(to_numpy(vectors[item : item + 1]))
                 merits += self.index.cosines(vector * np.float32(_TASTE_WEIGHT / self.index.temperature))[0]
-            merits[seen_by] = -np.inf
-            is_candidate = merits >= np.partition(merits, -count)[-count]
-        is_candidate[seen_by] = include_seen
-        return np.flatnonzero(is_candidate)
+            merits[has_seen] = -np.inf
+            is_candidate &= _are_among_largest(merits, count)
+        if include_seen:
+            seen_by = np.flatnonzero(has_seen)
+            is_candidate[seen_by] = _are_among_largest(np.log(own_counts[seen_by]) + self.eagerness[seen_by], count)
+        return is_candidate
+
+
+def _are_among_largest(values: np.ndarray, count: int) -> np.ndarray:
+    return values >= (np.partition(values, -count)[-count] if count < len(values) else -np.inf)

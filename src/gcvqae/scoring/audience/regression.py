@@ -49,7 +49,8 @@ def _examples(
     is_target = is_goal & ~is_past & (event_ages >= cut - _WINDOW_STEPS)
     past = histories.select(is_past)
     past_ages = (event_ages[is_past] - cut) * np.uint8(order != "none")
-    population = Population(past, is_goal[is_past], population_arrays(past, order, past_ages, is_goal[is_past]))
+    arrays = population_arrays(past, order, past_ages, is_goal[is_past])
+    population = Population(past, past.event_rows, is_goal[is_past], arrays)
     known = np.flatnonzero(past.lengths)
     target_users, target_items = histories.event_rows[is_target], histories.item_indices[is_target]
     found = [(np.empty((0, N_FEATURES), np.float32), np.empty(0, bool), np.empty(0))]
@@ -57,13 +58,13 @@ def _examples(
         events = population.events_on(item)
         takes, counts_for = np.zeros(len(past), bool), np.zeros(len(past))
         takes[target_users[target_items == item]] = True
-        has_seen = np.isin(known, population.owners(events), kind="table")
+        has_seen = np.isin(known, events.users, kind="table")
         for group in (known[~has_seen], known[has_seen]):
             step = 1 + len(group) // _OTHERS_PER_ITEM
             counts_for[group[turn % step :: step]] = step
         counts_for[known[takes[known]]] = 1
-        users = np.flatnonzero(counts_for)
-        found.append((population.features(item, events, users, events), takes[users], counts_for[users]))
+        is_drawn = counts_for > 0
+        found.append((population.features(item, events, events.users, is_drawn), takes[is_drawn], counts_for[is_drawn]))
     features, took, counts = map(np.concatenate, zip(*found, strict=True))
     return features, took, counts
 
