@@ -101,6 +101,8 @@ def ctrl_c(monkeypatch):
         ran = []
 
         def record(self, figures):
+            if type(self) is not Observer:  # a trial of a search
+                return
             ran.append(figures["epoch"])
             if len(ran) == after:
                 raise KeyboardInterrupt
