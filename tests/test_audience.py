@@ -76,6 +76,9 @@ def test_a_large_models_indexes_are_saved_and_follow_its_users(model, monkeypatc
     loaded = gcvqae.load(model.save(tmp_path / "m.gcvqae"))
     for changed in (gcvqae.update(loaded, table([("new", "c1-1")])), gcvqae.forget(loaded, "u1"), loaded.for_sharing()):
         assert not [name for name in changed.saved.weights if "_index" in name]
+    damaged = loaded.saved.weights | {"user_index.codes": loaded.saved.weights["user_index.codes"][1:]}
+    with pytest.raises(gcvqae.GcvqaeError, match="usable model"):
+        with_weights(loaded, damaged).similar_users("u1")
     monkeypatch.setattr(regression, "audience_arrays", None)
     monkeypatch.setattr(lookups, "user_index_arrays", None)
     assert list(loaded.audience("c1-4")) == list(model.audience("c1-4"))

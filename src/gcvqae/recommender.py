@@ -413,7 +413,7 @@ class Recommender:
         interrupted is beside `path`, if another model is there.
         """
         written = self if histories else self.for_sharing()
-        written.build_indexes()
+        written.build_indexes(of_users=bool(len(written.log.users)))
         saved_to, checksum, self.origin = model_file.write(path, *to_tensors(written.saved), self.origin)
         if histories:
             self.checksum = checksum
@@ -438,10 +438,10 @@ class Recommender:
         self.recommend(history=item, include_seen=True)
         self.recommend(self.log.users.values[:1] if len(self.log.users) else None, history=item)
 
-    def build_indexes(self) -> None:
+    def build_indexes(self, of_users: bool) -> None:
         # They join the weights. A GPU uses none, but the file may be loaded on a CPU.
         on_cpu = self if self.device is None else Recommender(self.saved)
-        on_cpu.lookups.build_saved(has_histories=not self.saved.is_for_sharing and bool(len(self.log.users)))
+        on_cpu.lookups.build_saved(of_users)
 
     def _lists_for_items(self, lists_of: ListsOf, indices: np.ndarray, k: int, limits: Limits) -> Lists:
         """Each item is a history of one."""

@@ -23,6 +23,7 @@ from gcvqae.io.files import FilePath
 from gcvqae.io.saved_model import LazyLog, empty_log, to_tensors
 from gcvqae.recommender import Recommender, load
 from gcvqae.scoring.filters import Filter, NamedItems
+from gcvqae.scoring.lookups import USER_PARTS
 
 _EVENTS_PER_STEP = 2_000_000
 # Columns that we add for the shuffle.
@@ -153,8 +154,9 @@ def _shipping_folder() -> Path:
 
 def _shipped(model: Recommender, session: Any) -> str:
     """The name under which each worker finds the model, which goes without its stored users."""
-    model.build_indexes()
-    saved = replace(model.saved, log=LazyLog.of(empty_log(model.catalogue, model.saved.reading)))
+    model.build_indexes(of_users=False)
+    weights = {name: array for name, array in model.saved.weights.items() if not name.startswith(USER_PARTS)}
+    saved = replace(model.saved, weights=weights, log=LazyLog.of(empty_log(model.catalogue, model.saved.reading)))
     arrays, metadata = to_tensors(saved)
     path = _shipping_folder() / f"{tensor_file.checksum(metadata, arrays)}.gcvqae"
     if not path.exists():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gcvqae.io.saved_model import unusable_refused
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.scoring import similarity
 from gcvqae.scoring.fallback import WithFallback
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gcvqae.scoring.together import Together
 
 MANY_USERS = 100_000  # from here on, their indexes take seconds to build, and are saved
+USER_PARTS = "user_index.", "audience_index."  # of the weights
 
 
 class Lookups:
@@ -25,11 +27,11 @@ class Lookups:
         self.scorer, self.resolver = scorer, resolver
         self.search = ItemSearch(resolver.catalogue, scorer.item_counts)
 
-    def build_saved(self, has_histories: bool) -> None:
+    def build_saved(self, of_users: bool) -> None:
         """Those that join the weights."""
         if uses_shortlists(self.scorer.model):
             self.item_similarity  # noqa: B018 (built on first use)
-        if has_histories and self.resolver.n_users >= MANY_USERS:
+        if of_users and self.resolver.n_users >= MANY_USERS:
             self.audience  # noqa: B018
 
     @cached_property
@@ -50,7 +52,8 @@ class Lookups:
         if quantisation is None:
             return None
         stored = self._of_users("user_index", lambda: user_index_arrays(self.scorer, quantisation, everyone))
-        return UserIndex(stored, quantisation, len(everyone), model.options.width)
+        with unusable_refused("The file"):
+            return UserIndex(stored, quantisation, len(everyone), model.options.width)
 
     @cached_property
     def audience(self) -> "AudienceFinder":
@@ -59,7 +62,9 @@ class Lookups:
 
         log = self.resolver.stored
         index = self.user_index if len(log.users) > LEAST_CANDIDATES else None
-        return AudienceFinder(self._of_users("audience_index", lambda: audience_arrays(log)), log, self.scorer, index)
+        stored = self._of_users("audience_index", lambda: audience_arrays(log))
+        with unusable_refused("The file"):
+            return AudienceFinder(stored, log, self.scorer, index)
 
     def _of_users(self, name: str, build: Callable[[], Arrays]) -> Weights:
         return (

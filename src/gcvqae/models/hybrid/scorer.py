@@ -33,7 +33,7 @@ from gcvqae.scoring.weights import Weights, rows_on
 from gcvqae.support.forks import built_once
 from gcvqae.support.settings import given
 
-_MOST_ALLOWED = 30_000
+_MOST_ALLOWED = 30_000  # items of one row that are scored by themselves. The kernels number them in 16 bits.
 _GAP = 1e-3  # between the last candidate's score and the next item's
 _OWN_MERIT = OWN.index("own_in_many_baskets")  # which picks the candidates among a user's own items
 
@@ -123,7 +123,7 @@ class HybridScorer(Scorer[Hybrid]):
 
     def scores_at(self, evidence: Evidence, items: np.ndarray) -> np.ndarray:
         """On a large catalogue, no item is scored but these and the candidates."""
-        if not self.pools:
+        if not self.pools or items.shape[1] > _MOST_ALLOWED:
             return super().scores_at(evidence, items)
         merits = self._merits_at(evidence, items)
         if self.ranker is None:
