@@ -12,7 +12,7 @@ import gcvqae
 
 # The numbers of epochs to try. None is the default training: validation, early stopping and the refit. `hybrid`
 # validates for its ranker even with a number, so all its times are of two trainings.
-OURS = {"hybrid": (1, 4, None), "gcvqae": (1, 4, 16), "wmf": (2, 4, 10), "sparse-ease": (1,)}
+OURS = {"hybrid": (1, None), "gcvqae": (1, 4, 16), "wmf": (2, 4, 10), "sparse-ease": (1,)}
 Points = dict[str, list[tuple[float, float]]]
 
 

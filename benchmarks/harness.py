@@ -27,7 +27,7 @@ HERE = Path(__file__).parent
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 REQUIREMENTS = {
-    "implicit": ["implicit==0.7.3", "fastapi", "uvicorn[standard]"],
+    "implicit": ["implicit==0.7.3", "faiss-cpu", "fastapi", "uvicorn[standard]"],
     "irspack": ["irspack==0.5.2"],
     "recbole": ["recbole==1.2.1", "numpy<2", "pandas<3", "setuptools<80"],
     "rectools": ["rectools[torch]==0.19.*"],

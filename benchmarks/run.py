@@ -31,6 +31,7 @@ JOBS = {
     "update": (accuracy.update, "gowalla"),
     "fits": (speed.fits, "ml-1m,gowalla"),
     "train": (speed.whole_job, "gowalla"),
+    "minutes": (speed.time_limits, "gowalla"),
     "frontier": (frontier.frontier, "gowalla"),
     "epochs": (speed.epochs, "ml-1m,gowalla"),
     "queries": (speed.queries, "ml-1m,gowalla"),

@@ -26,7 +26,7 @@ from speed import ALS
 import gcvqae
 from gcvqae.serving import schemas
 
-LOAD_SECONDS, SWAP_SECONDS, SWAPS = 15, 300, 20
+LOAD_SECONDS, SWAP_SECONDS, SWAPS = 10, 300, 20
 HEAVY_SECONDS, HEAVY_CONNECTIONS = 5, 2
 
 
@@ -52,9 +52,9 @@ def our_server(port: int, path: Path) -> Any:
     return _server(port, sys.executable, "-m", "gcvqae", "serve", path, "--port", port)
 
 
-def _start_wrk(port: int, histories: list[list[Any]], seconds: int) -> subprocess.Popen[str]:
-    """32 connections, each asking for the top 10 of one history after another."""
-    bodies = ",".join(f"[==[{json.dumps({'history': items, 'k': 10})}]==]" for items in histories)
+def _start_wrk(port: int, people: list[dict[str, Any]], seconds: int) -> subprocess.Popen[str]:
+    """32 connections, each asking for the top 10 of one history or user after another."""
+    bodies = ",".join(f"[==[{json.dumps(person | {'k': 10})}]==]" for person in people)
     script = WORK / "load.lua"
     script.write_text(
         f"local bodies, n = {{{bodies}}}, 0\nfunction request() n = n % #bodies + 1\n"
@@ -80,25 +80,37 @@ def _figures(wrk: subprocess.Popen[str]) -> list[Any]:
     return [*(re.findall(rf"{label}\s+(\S+)", output)[-1] for label in ("Requests/sec:", "50%", " 99%")), failed]
 
 
-def _id_histories(split: Split) -> list[list[Any]]:
-    return [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(2000)]
+def _id_histories(split: Split) -> list[dict[str, Any]]:
+    return [{"history": split.train.items.values.take(codes).to_pylist()} for codes in split.history_codes(2000)]
 
 
 def throughput(split: Split) -> None:
-    header("server", "requests a second", "median", "99th percentile", "failed", "MB at first", "MB after")
+    header(
+        "server", "asked with", "requests a second", "median", "99th percentile", "failed", "MB at first", "MB after"
+    )
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
-    port, script = free_port(), HERE / "peers/run_implicit.py"
-    with _server(port, peer_python("implicit"), script, split.arrays, "serve", json.dumps({"port": port})) as server:
-        _load_row("implicit ALS", server, port, split.history_codes(2000))
-    port = free_port()
-    with our_server(port, split.model_file("hybrid")) as server:
-        _load_row("hybrid", server, port, _id_histories(split))
+    users, script = range(0, len(split.train.users), 10), HERE / "peers/run_implicit.py"
+    for name, index in (("implicit ALS", False), ("implicit ALS, with an index", True)):
+        settings = {"port": free_port(), "index": index}
+        with _server(
+            settings["port"], peer_python("implicit"), script, split.arrays, "serve", json.dumps(settings)
+        ) as server:
+            _load_rows(
+                name, server, settings["port"], [{"history": items} for items in split.history_codes(2000)], users
+            )
+    for name in ("hybrid", "sparse-ease"):
+        port = free_port()
+        with our_server(port, split.model_file(name)) as server:
+            _load_rows(name, server, port, _id_histories(split), split.train.users.values.take(users).to_pylist())
 
 
-def _load_row(name: str, server: subprocess.Popen[bytes], port: int, histories: list[list[Any]]) -> None:
-    at_first = _megabytes(server)
-    row(name, *_figures(_start_wrk(port, histories, LOAD_SECONDS)), at_first, _megabytes(server))
+def _load_rows(
+    name: str, server: subprocess.Popen[bytes], port: int, histories: list[dict[str, Any]], users: Any
+) -> None:
+    for kind, people in (("a history", histories), ("a stored user", [{"user_id": user} for user in users])):
+        at_first = _megabytes(server)
+        row(name, kind, *_figures(_start_wrk(port, people, LOAD_SECONDS)), at_first, _megabytes(server))
 
 
 def _megabytes(server: subprocess.Popen[bytes]) -> int:
@@ -208,7 +220,7 @@ def _waits_beside(port: int, cheap: list[Call], heavy: list[Call]) -> tuple[list
 def fairness(split: Split) -> None:
     """How long a cheap request takes while another client sends the heaviest that the limits allow."""
     items = split.train.items.values.to_pylist()
-    cheap = [_post("/recommendations", {"history": history[:50]}) for history in _id_histories(split)[:3]]
+    cheap = [_post("/recommendations", {"history": person["history"][:50]}) for person in _id_histories(split)[:3]]
     cheap.append((f"/items/{quote(str(items[0]), safe='')}/similar", None))
     loads = {"nothing": []} | {name: [call] * HEAVY_CONNECTIONS for name, call in _heavy_calls(items).items()}
     header("beside", "answered", "status", "cheap: median ms", "99th percentile", "longest", "server's MB")

@@ -48,12 +48,24 @@ def fits(split: Split) -> None:
 
 
 def whole_job(split: Split) -> None:
-    """The default `gcvqae train`, from start-up to saved file, beside one fit of implicit's."""
+    """The default `gcvqae train`, from start-up to saved file, and our quickest fits, beside implicit's."""
     header("job", "NDCG@100", "seconds")
-    peer = run_peer("implicit", split, "fit", **ALS[split.name])
-    row("implicit ALS", peer["ndcg@100"], f"{peer['fit']:.2f}")
+    for sweeps in (3, 15):
+        peer = run_peer("implicit", split, "fit", **ALS[split.name], iterations=sweeps)
+        row(f"implicit ALS, {sweeps} sweeps", peer["ndcg@100"], f"{peer['fit']:.2f}")
+    for name, count, options in (("sparse-ease", 1, {"neighbours": 10}), ("sparse-ease", 1, {}), ("wmf", 3, {})):
+        model, seconds = _fit(split, name, count, **options)
+        row(f"{name}, {options or f'epochs={count}'}", split.evaluate(model)["ndcg@100"], f"{seconds:.2f}")
     path, seconds, peak = split.trained("hybrid")
     row(f"`gcvqae train`, all of it ({peak:.2f} GB)", split.evaluate(gcvqae.load(path))["ndcg@100"], f"{seconds:.2f}")
+
+
+def time_limits(split: Split) -> None:
+    header("--minutes", "whole command", "model", "NDCG@100")
+    for minutes in (0.1, 0.3, 1):
+        path, seconds, _ = split.trained("hybrid", "--minutes", str(minutes))
+        model = gcvqae.load(path)
+        row(str(minutes), f"{seconds:.0f} s", model.report.notes[-1], split.evaluate(model)["ndcg@100"])
 
 
 def epochs(split: Split) -> None:
@@ -72,9 +84,13 @@ def queries(split: Split) -> None:
     header("model", "top 10 for one history, median", "top 100 for every user", "of the exact top 10", "top 100")
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
-    paths = {name: split.model_file(name) for name in ("hybrid", "gcvqae", "wmf")}  # so that no training comes between
-    peer = run_peer("implicit", split, "query")
-    row("implicit ALS", f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", "", "")
+    paths = {name: split.model_file(name) for name in ("hybrid", "sparse-ease")}  # so that no training comes between
+    for name, index in (("implicit ALS", False), ("implicit ALS, with an index", True)):
+        peer = run_peer("implicit", split, "query", index=index)
+        row(name, f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", *["99%" if index else "all"] * 2)
+    everyone = "recommend", paths["hybrid"], "--all-users", "-k", 100, "-o", WORK / "lists.parquet"
+    seconds = np.median([measured(sys.executable, "-m", "gcvqae", *everyone)[1] for _ in range(3)])
+    row("hybrid, as a command to Parquet", "", f"{seconds:.2f} s", "", "")
     histories = [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(500)]
     for name, path in paths.items():
         model = gcvqae.load(path)

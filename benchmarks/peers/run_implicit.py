@@ -1,7 +1,10 @@
-"""implicit's ALS: fit and rank, or serve behind the same stack as ours."""
+"""implicit's ALS: fit and rank, or serve. It ranks exactly, or through the Faiss index that its own wrapper builds."""
 
+import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 
+import faiss
 import numpy as np
 from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, report, timed
 from implicit.cpu.als import AlternatingLeastSquares
@@ -9,44 +12,107 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 threadpool_limits(1, "blas")  # as implicit advises
+CLUSTERS, LEAST_RECALL = 400, 0.99
 
 
-def top_ten(model: AlternatingLeastSquares, items: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    history = csr_matrix((np.ones(len(items), np.float32), items, [0, len(items)]), shape=(1, TRAIN.shape[1]))
-    return model.recommend(0, history, N=10, recalculate_user=True)
+def matrix_of(histories: list[list[int]]) -> csr_matrix:
+    items, starts = np.concatenate(histories), np.cumsum([0, *map(len, histories)])
+    return csr_matrix((np.ones(len(items), np.float32), items, starts), shape=(len(histories), TRAIN.shape[1]))
 
 
-if JOB == "fit":
+class Ranker:
+    def __init__(self, with_index_for: int | None) -> None:
+        """The index probes the fewest clusters that give nearly all of the exact lists of that length."""
+        self.model, self.index = AlternatingLeastSquares.load(FOLDER / "als.npz"), None
+        if with_index_for:
+            users = np.arange(0, TRAIN.shape[0], 50)
+            exact, vectors = self.lists(TRAIN[users], with_index_for, users), self.model.item_factors
+            self.clusters = faiss.IndexFlatIP(vectors.shape[1])
+            self.index = faiss.IndexIVFFlat(self.clusters, vectors.shape[1], CLUSTERS, faiss.METRIC_INNER_PRODUCT)
+            self.index.train(vectors)
+            self.index.add(vectors)
+            for self.index.nprobe in (4, 8, 12, 16, 24, 32, 48, 64, 128, CLUSTERS):
+                found = self.lists(TRAIN[users], with_index_for, users)
+                if np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)]) >= LEAST_RECALL:
+                    break
+
+    def lists(self, seen: csr_matrix, k: int, users: np.ndarray | None = None) -> list[np.ndarray]:
+        """For stored `users`, or else for new histories. implicit's wrapper would search for one row at a time."""
+        rows = np.arange(seen.shape[0])
+        if self.index is None:
+            return list(
+                self.model.recommend(rows if users is None else users, seen, k, recalculate_user=users is None)[0]
+            )
+        vectors = self.model.recalculate_user(rows, seen) if users is None else self.model.user_factors[users]
+        lengths, lists = np.diff(seen.indptr), [rows] * len(rows)
+        for block in np.array_split(lengths.argsort(), 1 + len(rows) // 256):
+            for row, items in zip(
+                block, self.index.search(vectors[block], int(k + lengths[block].max()))[1], strict=True
+            ):
+                is_seen = np.isin(items, seen.indices[seen.indptr[row] : seen.indptr[row + 1]], kind="table")
+                lists[row] = items[~is_seen][:k]
+        return lists
+
+
+def fit() -> None:
     model = AlternatingLeastSquares(random_state=0, **{"iterations": 15} | SETTINGS)
-    _, fit = timed(lambda: model.fit(TRAIN, show_progress=False))
+    _, seconds = timed(lambda: model.fit(TRAIN, show_progress=False))
     model.save(FOLDER / "als.npz")
     np.save(FOLDER / "lists.npy", model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0])
-    report(fit=fit)
-elif JOB == "query":
-    model = AlternatingLeastSquares.load(FOLDER / "als.npz")
-    _, everyone = timed(lambda: model.recommend(np.arange(TRAIN.shape[0]), TRAIN, N=100))
+    report(fit=seconds)
+
+
+def query() -> None:
+    ranker = Ranker(100 if SETTINGS["index"] else None)
+    _, everyone = timed(lambda: ranker.lists(TRAIN, 100, np.arange(TRAIN.shape[0])))
+    ranker = Ranker(10 if SETTINGS["index"] else None)
     histories, medians = [row.indices.tolist() for row in HISTORY[:500]], []
     for threads in (1, os.cpu_count()):  # a lone query may do better with BLAS on every core
         with threadpool_limits(threads, "blas"):
-            medians.append(np.median([timed(lambda items=items: top_ten(model, items))[1] for items in histories]))
+            seconds = [timed(lambda items=items: ranker.lists(matrix_of([items]), 10))[1] for items in histories]
+            medians.append(np.median(seconds))
     report(everyone=everyone, latency=min(medians))
-else:
+
+
+def serve() -> None:
+    """As ours does, it scores together the requests that arrive while it is busy."""
     import uvicorn
     from fastapi import FastAPI
     from fastapi.responses import JSONResponse
     from pydantic import BaseModel
 
     class Wanted(BaseModel):
-        history: list[int]
+        history: list[int] = []
+        user_id: int | None = None
         k: int
 
-    app, model = FastAPI(), AlternatingLeastSquares.load(FOLDER / "als.npz")
+    app, ranker, thread = FastAPI(), Ranker(10 if SETTINGS["index"] else None), ThreadPoolExecutor(1)
+    waiting: list[tuple[Wanted, asyncio.Future[np.ndarray]]] = []
+    draining: list[asyncio.Task[None]] = []
+
+    def lists_for(requests: list[Wanted]) -> list[np.ndarray]:
+        if requests[0].user_id is None:
+            return ranker.lists(matrix_of([request.history for request in requests]), requests[0].k)
+        users = np.array([request.user_id for request in requests])
+        return ranker.lists(TRAIN[users], requests[0].k, users)
+
+    async def drain() -> None:
+        while waiting:
+            taken, waiting[:] = waiting[:], []
+            lists = await asyncio.wrap_future(thread.submit(lists_for, [request for request, _ in taken]))
+            for (_, future), items in zip(taken, lists, strict=True):
+                future.set_result(items)
+        draining.clear()
 
     @app.post("/recommendations")
-    def recommend(wanted: Wanted) -> JSONResponse:
-        items, scores = top_ten(model, wanted.history)
-        return JSONResponse(
-            {"items": [{"item_id": int(i), "score": float(s)} for i, s in zip(items, scores, strict=True)]}
-        )
+    async def recommend(wanted: Wanted) -> JSONResponse:
+        future = asyncio.get_running_loop().create_future()
+        waiting.append((wanted, future))
+        if not draining:
+            draining.append(asyncio.create_task(drain()))
+        return JSONResponse({"items": [{"item_id": item} for item in (await future).tolist()]})
 
     uvicorn.run(app, host="127.0.0.1", port=SETTINGS["port"], access_log=False)
+
+
+{"fit": fit, "query": query, "serve": serve}[JOB]()
