@@ -7,7 +7,7 @@ from gcvqae.models.options import Options
 from gcvqae.support.settings import given, option
 
 _MOST_DENSE_ITEMS = 5000
-_LIKES_MET = 4_000_000  # over all passes, on a log with no order
+_LIKES_MET = 8_000_000  # over all passes, on a log with no order
 _FULL_HISTORY = 25  # shorter ones take more passes
 _FEWEST_PASSES, MOST_PASSES = 5, 60
 
