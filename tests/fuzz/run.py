@@ -24,8 +24,11 @@ import pyarrow.parquet
 import safetensors.numpy
 
 import gcvqae
-from gcvqae.data.reading.catalogues import read_catalogue
-from gcvqae.data.reading.item_lists import read_item_list
+from gcvqae.data.account import Reading
+from gcvqae.data.ids import Ids
+from gcvqae.data.reading.catalogues import read_titles
+from gcvqae.data.reading.item_lists import read_id_list, read_item_list
+from gcvqae.data.reading.listed_pairs import read_pairs
 from gcvqae.io import tensor_file, version_1
 
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**62, 1e30, -1e30, 1e-30, np.nan, np.inf]
@@ -36,6 +39,7 @@ CELLS += ["2024-01-31T10:00+99:00", "0000-00-00", "1/2/3 4:5 PM"]
 CELLS += ["#", "sep=;", "é", "\0", "", '"', '""', " ", "a b", '"x,y"', "'=a", "\ufeff", "{", "x" * 5000]
 CELLS += ["user", "item", "Total", "dislike", "refund"]
 HEADS = ["", "user,item", "user,item,rating,date", "item,user,qty,title,event", "item_id", "id,name", "user,item,time"]
+HEADS += ["order_id,user,item", "user,item,rank"]
 READING = [{}] * 6 + [{"header": False}, {"layout": "lists"}, {"min_user_items": 2}, {"separator": "§"}]
 READING += [
     {"rating_column": 1},
@@ -139,6 +143,17 @@ def query(model):
         model.recommend(model.users[:2])
         model.similar_users(model.users[:1])
         list(model.events(model.users[0]))
+        model.score([(model.users[0], item) for item in items])
+        model.audience(items)
+        model.together(items)
+
+
+def pairs_in(path, **options):
+    read_pairs(path, Reading(), ("rank", "qty"), **options)
+
+
+def users_in(path, **_):
+    read_id_list(path, "user", Reading(), Ids(pa.array(["1"])))
 
 
 def log_file(path, chance):
@@ -163,7 +178,7 @@ def log_file(path, chance):
         pyarrow.parquet.write_table(pa.table(columns), buffer)
         content = buffer.getvalue()
     path.write_bytes(scrambled(content, chance) if chance.random() < 0.2 else content)
-    reader = chance.choice([gcvqae.read] * 4 + [read_catalogue, read_item_list])
+    reader = chance.choice([gcvqae.read] * 4 + [read_titles, read_item_list, pairs_in, users_in])
     found = reader(path, **chance.choice(READING))
     if isinstance(found, gcvqae.Log):
         json.dumps(found.describe())
