@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gcvqae.kernels.arrays import NO_ITEM, Array, beside, namespace, row_maxima, to_numpy
+from gcvqae.kernels.dense import dots_at
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.products import weighted_cells
 from gcvqae.kernels.rowwise import log_softmax, signed_log
-from gcvqae.kernels.sparse import Compressed, SparseRows
+from gcvqae.kernels.sparse import Compressed, SparseRows, starts_of
 from gcvqae.models.hybrid.past import OWN, Past
-from gcvqae.models.hybrid.sources import Evidence, Signals, Source, SparseSource, squash
+from gcvqae.models.hybrid.sources import Evidence, NetworkSource, Signals, Source, SparseSource, squash
 
 N_PROFILES = 3  # the first weightings, each of which has a cosine by attributes
 _FAR_BELOW = -1e4
+_LEAST_LEADING_SHARE = 0.003  # which spares reading the vectors of the many that count for little
 
 
 class ItemTables(NamedTuple):
@@ -91,6 +93,19 @@ class Candidates:
             return squash(weighted_cells(*history, sparse.matrix, self.items))
 
         return self._once(source, compute)
+
+    def likeness_to_leaders(self) -> Array:
+        """By the network's vectors, to the mean of the blend's best candidates, which show a taste better than one."""
+        network, xp = self.tables.sources["network"], namespace(self.items)
+        assert isinstance(network, NetworkSource)
+        picked, table = self.items[:, : self.n_picked], network.part.table
+        blend = xp.where(picked == NO_ITEM, _FAR_BELOW, self.signal("blend")[:, : self.n_picked])
+        shares = xp.exp(log_softmax(blend)) - _LEAST_LEADING_SHARE
+        is_leading = (shares > 0) & (picked != NO_ITEM)
+        starts = beside(picked, starts_of(to_numpy(xp.sum(is_leading, axis=1))))
+        columns = xp.astype(picked[is_leading], xp.int32)
+        leaders = type(self.evidence.likes)(starts, columns, shares[is_leading], len(table))
+        return dots_at(leaders.times(table), table, self.items)
 
     def own(self) -> Array:
         """OWN x rows x places, with zeros for an item that the user has not seen."""

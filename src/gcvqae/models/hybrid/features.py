@@ -74,6 +74,7 @@ FEATURES = {
     "concentration": Feature(
         "taste", lambda candidates: squash(candidates.detail("smooth", "squares") ** 0.5), ("no order",)
     ),
+    "like_leaders": Feature("taste", Candidates.likeness_to_leaders, ("no order",)),
     "popularity": Feature("base", lambda candidates: candidates.tables.log_counts[candidates.items]),
     "history_length": Feature("base", lambda candidates: _log(at_least(candidates.evidence.likes.lengths, 1))[:, None]),
     "history_popularity": Feature("base", _history_popularity),
