@@ -6,6 +6,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # idle threads would spin o
 import shutil
 
 import pytest
+from logs import hurry
 
 import gcvqae
 
@@ -22,7 +23,9 @@ def unordered_shop():
 
 @pytest.fixture(scope="session")
 def shop_model(shop):
-    return gcvqae.train(shop)
+    with pytest.MonkeyPatch.context() as patch:
+        hurry(patch)
+        return gcvqae.train(shop)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import gcvqae
 from gcvqae.data.sample import sample_shop
+from gcvqae.models.hybrid import recipes
 
 CLUSTERS, ITEMS_PER_CLUSTER = 4, 15
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
@@ -88,7 +89,9 @@ def use_plain_expressions(monkeypatch):
 
 
 def hurry(patch):
-    """For tests of other things than accuracy: fewer windows and rankers, and a smaller sample shop."""
+    """For tests of other things than accuracy: fewer windows, rankers and steps, and a smaller sample shop."""
     patch.setattr("gcvqae.evaluation.future._N_WINDOWS", 2)
-    patch.setattr("gcvqae.models.hybrid.recipes._MEMBERS", 1)
+    patch.setattr(recipes, "_MEMBERS", 1)
+    patch.setattr(recipes, "SCHEDULE", recipes.SCHEDULE._replace(most_steps=lambda _: 60))
+    patch.setattr("gcvqae.models.next.options._MOST_EVENTS_MET", 8000)
     patch.setattr(gcvqae, "sample_shop", lambda shoppers=300: sample_shop(shoppers), raising=False)

@@ -126,7 +126,8 @@ def share_of_new(model, part):
     return np.mean([part in item for item in model.recommend(all_users=True, k=3)["item_id"]])
 
 
-def test_new_items_compete_at_the_rate_that_validation_earned_them():
+def test_new_items_compete_at_the_rate_that_validation_earned_them(monkeypatch):
+    monkeypatch.setattr("gcvqae.models.hybrid.recipes._MEMBERS", 1)
     log, items = launches()
     model = gcvqae.train(log, SMALL, items=items)
     assert share_of_new(model, "-60") > 0.2

@@ -63,12 +63,14 @@ def test_every_model_that_has_epochs_resumes_exactly(name, train):
     assert_same_weights(resumed, gcvqae.train(planted_log(), options, epochs=4, device="cpu"))
 
 
-@pytest.mark.parametrize(("order", "epochs_per_life"), [("none", 9), ("times", 7)])
-def test_a_validated_run_that_is_killed_again_and_again(train, order, epochs_per_life, monkeypatch):
+@pytest.mark.parametrize(("order", "passes"), [("none", 60), ("times", 8)])
+def test_a_validated_run_that_is_killed_again_and_again(train, order, passes, monkeypatch):
     hurry(monkeypatch)
-    shop, options = gcvqae.sample_shop(200), options_for("hybrid", {"order": order, "width": 16, "units": 8})
+    shop = gcvqae.sample_shop(200)
+    options = options_for("hybrid", {"order": order, "width": 16, "units": 8, "passes": passes})
     whole = gcvqae.train(shop, options, device="cpu")
-    attempts = next(count for count in range(1, 50) if (resumed := train(shop, options, epochs_per_life)[0]))
+    # Each life reports the regressions' six fits as epochs, so a seventh is its first step forward.
+    attempts = next(count for count in range(1, 50) if (resumed := train(shop, options, killed_after=7)[0]))
     assert attempts > 2 and resumed.report.validation == whole.report.validation
     assert_same_weights(resumed, whole)
 

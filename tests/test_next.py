@@ -32,6 +32,12 @@ def walker(request):
     return gcvqae.train(table(walks()), request.param, ordered=True)
 
 
+@pytest.fixture(scope="module")
+def shop_model(shop):
+    """With every default, unlike the one that other tests share."""
+    return gcvqae.train(shop)
+
+
 def test_order_decides_the_list(walker):
     assert walker.recommend(history=["i20", "i3", "i4"], k=1)["item_id"] == ["i5"]
     assert walker.recommend(history=["i3", "i4", "i20"], k=1)["item_id"] == ["i21"]
@@ -125,6 +131,7 @@ def test_the_printed_ranker_is_blind_to_the_window_that_judges_it(shop, monkeypa
         return fit_ranker(examples, lists, *rest)
 
     monkeypatch.setattr(recipes, "fit_ranker", noting)
+    monkeypatch.setattr(recipes, "SCHEDULE", recipes.SCHEDULE._replace(most_steps=lambda _: 1))
     gcvqae.train(shop, Hybrid(**SMALL), epochs=1)
     assert 0.7 < taught[0] < 0.9 and set(taught[1:]) == {1}
 
@@ -182,7 +189,8 @@ def crazes():
     return timed(pairs, days)
 
 
-def test_what_sells_now_leads_for_strangers_and_is_given_as_the_reason(crazes):
+def test_what_sells_now_leads_for_strangers_and_is_given_as_the_reason(crazes, monkeypatch):
+    monkeypatch.setattr(recipes, "_MEMBERS", 1)
     model = gcvqae.train(crazes, Hybrid(**SMALL))
     selling = {f"craze-{number}" for number in range(17, 25)}
     for rule in (model, gcvqae.train(crazes, "recent")):

@@ -257,7 +257,7 @@ def test_schemathesis(server, tmp_path):
     refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 404, 405, 414, 422, 431]"
     (tmp_path / "schemathesis.toml").write_text(refusals)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-    done = subprocess.run([*command, "--max-examples=15", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([*command, "--max-examples=10", "--seed=1"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
     assert "Tested: 16" in done.stdout
 

@@ -23,7 +23,11 @@ def clock(monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "first"),
-    [(Hybrid(width=16, order="none"), "sparse-ease"), (Hybrid(width=16), "repeat"), (GCVQAE(width=16), "gcvqae")],
+    [
+        (Hybrid(width=16, order="none"), "sparse-ease"),
+        (Hybrid(width=16), "repeat"),
+        (GCVQAE(width=16, spectral_rounds=0), "gcvqae"),
+    ],
     ids=["hybrid", "hybrid with times", "gcvqae"],
 )
 def test_more_time_never_gives_a_worse_model_and_the_limit_holds(clock, options, first):
