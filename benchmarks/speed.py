@@ -87,7 +87,8 @@ def queries(split: Split) -> None:
     paths = {name: split.model_file(name) for name in ("hybrid", "sparse-ease")}  # so that no training comes between
     for name, index in (("implicit ALS", False), ("implicit ALS, with an index", True)):
         peer = run_peer("implicit", split, "query", index=index)
-        row(name, f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", *["99%" if index else "all"] * 2)
+        exact = f"{peer['top_10']:.2%}", f"{peer['top_100']:.2%}"
+        row(name, f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", *exact)
     everyone = "recommend", paths["hybrid"], "--all-users", "-k", 100, "-o", WORK / "lists.parquet"
     seconds = np.median([measured(sys.executable, "-m", "gcvqae", *everyone)[1] for _ in range(3)])
     row("hybrid, as a command to Parquet", "", f"{seconds:.2f} s", "", "")

@@ -24,6 +24,7 @@ class Ranker:
     def __init__(self, with_index_for: int | None) -> None:
         """The index probes the fewest clusters that give nearly all of the exact lists of that length."""
         self.model, self.index = AlternatingLeastSquares.load(FOLDER / "als.npz"), None
+        self.recall = 1.0
         if with_index_for:
             users = np.arange(0, TRAIN.shape[0], 50)
             exact, vectors = self.lists(TRAIN[users], with_index_for, users), self.model.item_factors
@@ -33,7 +34,8 @@ class Ranker:
             self.index.add(vectors)
             for self.index.nprobe in (4, 8, 12, 16, 24, 32, 48, 64, 128, CLUSTERS):
                 found = self.lists(TRAIN[users], with_index_for, users)
-                if np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)]) >= LEAST_RECALL:
+                self.recall = float(np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)]))
+                if self.recall >= LEAST_RECALL:
                     break
 
     def lists(self, seen: csr_matrix, k: int, users: np.ndarray | None = None) -> list[np.ndarray]:
@@ -63,15 +65,14 @@ def fit() -> None:
 
 
 def query() -> None:
-    ranker = Ranker(100 if SETTINGS["index"] else None)
-    _, everyone = timed(lambda: ranker.lists(TRAIN, 100, np.arange(TRAIN.shape[0])))
-    ranker = Ranker(10 if SETTINGS["index"] else None)
+    long, short = (Ranker(k if SETTINGS["index"] else None) for k in (100, 10))
+    _, everyone = timed(lambda: long.lists(TRAIN, 100, np.arange(TRAIN.shape[0])))
     histories, medians = [row.indices.tolist() for row in HISTORY[:500]], []
     for threads in (1, os.cpu_count()):  # a lone query may do better with BLAS on every core
         with threadpool_limits(threads, "blas"):
-            seconds = [timed(lambda items=items: ranker.lists(matrix_of([items]), 10))[1] for items in histories]
+            seconds = [timed(lambda items=items: short.lists(matrix_of([items]), 10))[1] for items in histories]
             medians.append(np.median(seconds))
-    report(everyone=everyone, latency=min(medians))
+    report(everyone=everyone, latency=min(medians), top_10=short.recall, top_100=long.recall)
 
 
 def serve() -> None:
