@@ -53,6 +53,14 @@ def peers(split: Split) -> None:
         row(name, settings, found["ndcg@100"], f"{found['fit']:.1f} s")
 
 
+def searched_peers(split: Split) -> None:
+    """A dense model is searched only on a small catalogue."""
+    header("irspack, after 30 trials", "NDCG@100", "one fit")
+    for name in ("RP3beta", "IALS", *["EDLAE"] * (len(split.train.items) < 5000)):
+        found = run_peer("irspack", split, name, trials=30)
+        row(name, found["ndcg@100"], f"{found['fit']:.1f} s")
+
+
 def parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:
     """Each part as a model of its own, by its label."""
     models = {}

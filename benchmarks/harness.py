@@ -28,7 +28,7 @@ SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 REQUIREMENTS = {
     "implicit": ["implicit==0.7.3", "faiss-cpu", "fastapi", "uvicorn[standard]"],
-    "irspack": ["irspack==0.5.2"],
+    "irspack": ["irspack==0.5.2", "optuna"],
     "recbole": ["recbole==1.2.1", "numpy<2", "pandas<3", "setuptools<80"],
     "rectools": ["rectools[torch]==0.19.*"],
 }
@@ -126,6 +126,7 @@ class Split:
         folder = Path(tempfile.mkdtemp(dir=WORK))
         save_npz(folder / "train.npz", self.train.liked, compressed=False)
         save_npz(folder / "history.npz", self.test[0], compressed=False)
+        save_npz(folder / "target.npz", self.test[1], compressed=False)
         return folder
 
     def ndcg(self, lists: np.ndarray) -> float:
