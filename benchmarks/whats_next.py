@@ -197,7 +197,7 @@ def sasrec(split: NextSplit) -> None:
     header("model", "NDCG@10", "fit")
     options = gcvqae.models.GCVQAENext(attributes=False)
     gcvqae.train(gcvqae.sample_shop(100), options, epochs=1)  # loads the kernels
-    for epochs in (2, 3, 4, 6):
+    for epochs in (4, 6, 8):
         started = time.process_time()
         model = gcvqae.train(split.train, options, epochs=epochs, threads=1)
         seconds = time.process_time() - started
