@@ -55,6 +55,7 @@ arguments, splits = parser.parse_args(), {}
 unknown = set(arguments.jobs) - set(JOBS)
 if unknown:
     parser.error(f"there is no job {min(unknown)}")
+arguments.models.mkdir(parents=True, exist_ok=True)
 for name in arguments.jobs or JOBS:
     job, sets = JOBS[name]
     for data in (arguments.sets or sets).split(","):

@@ -90,7 +90,7 @@ def throughput(split: Split) -> None:
     )
     if not (split.arrays / "als.npz").exists():
         run_peer("implicit", split, "fit", **ALS[split.name])
-    users, script = range(0, len(split.train.users), 10), HERE / "peers/run_implicit.py"
+    users, script = list(range(0, len(split.train.users), 10)), HERE / "peers/run_implicit.py"
     for name, index in (("implicit ALS", False), ("implicit ALS, with an index", True)):
         settings = {"port": free_port(), "index": index}
         with _server(
