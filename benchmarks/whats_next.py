@@ -296,6 +296,7 @@ parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
 parser.add_argument("--sets", help="Use these splits for every job.")
 parser.add_argument("--models", type=Path, default=WORK, help="A folder that keeps trained models between runs.")
 arguments = parser.parse_args()
+arguments.models.mkdir(parents=True, exist_ok=True)
 for job_name in arguments.jobs or JOBS:
     job, names = JOBS[job_name]
     for split_name in (arguments.sets or names).split(","):
