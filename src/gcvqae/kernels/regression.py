@@ -18,7 +18,7 @@ class Problem(NamedTuple):
     ridge: np.ndarray
     lasso: float  # only with non_negative
     non_negative: bool
-    neighbours: int  # how many weights an item may have
+    neighbours: np.ndarray  # for each item, how many weights it may have
     budgets: np.ndarray  # for each item, the most that its neighbours' user counts may add up to
     sweeps: int
     tolerance: float  # stop once no weight moves by more than this share of the largest
@@ -38,7 +38,7 @@ class Regressions:
     def solve(self, items: np.ndarray) -> dict[str, np.ndarray]:
         """For these items: how many weights each has, and the weights with their sources."""
         counts = np.zeros(len(items), np.int64)
-        room = len(items) * self.problem.neighbours
+        room = self.problem.neighbours[items].sum()
         sources = np.empty(room, np.int32)
         weights = np.empty(room, np.float32)
         # NumPy gives these huge pages, and on a large log the time goes to fetching from them at random.
@@ -126,7 +126,7 @@ def _choose(
     budget = problem.budgets[item]
     for other in ordered:
         cost = np.int64(item_starts[other + 1] - item_starts[other])
-        if cost <= budget and count < problem.neighbours:
+        if cost <= budget and count < problem.neighbours[item]:
             ordered[count] = other
             count += 1
             budget -= cost

@@ -21,7 +21,7 @@ class Hybrid(OrderOptions, SetOptions):
 
     passes: int | None = option(None, "The network's epochs. With no order, it may stop sooner.", ge=1, le=10_000)
     candidates: int = option(300, "Unseen items that the ranker reorders. A blend orders the rest.", ge=1, le=5000)
-    neighbours: int = option(200, "Weights kept for each item by the sparse regression.", ge=2, le=5000)
+    neighbours: int = option(200, "Most weights for an item in the sparse regression.", ge=2, le=5000)
     dense: bool | None = option(
         None, "Whether dense EASE is a part too. By default, up to 5,000 items on a log with no order."
     )

@@ -39,7 +39,7 @@ class SparseEASE(Ridge):
     trainer = f"{__package__}.sparse_trainers.SparseEASETrainer"
     scorer = f"{__package__}.scorers.SparseScorer"
 
-    neighbours: int = option(200, "Weights kept for each item.", Search(choices=(100, 200, 400)), ge=1, le=5000)
+    neighbours: int = option(200, "Most weights for an item.", Search(choices=(100, 200, 400)), ge=1, le=5000)
     sweeps: int = option(8, "Most passes of coordinate descent over an item's weights.", ge=1, le=10000)
     tolerance: float = option(0.02, "Stop once no weight moves by this share of the largest.", ge=0, le=1)
 
