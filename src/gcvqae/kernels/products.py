@@ -73,11 +73,15 @@ def weighted_cells(pattern: SparseRows, weightings: np.ndarray, count: int, righ
 
 
 def term_moments(left: SparseRows, right: SparseRows, wanted: Array) -> tuple[Array, Array, Array]:
-    """For each row's distinct `wanted` columns of left @ right: the terms' count, sum and sum of squares."""
+    """For each row's distinct `wanted` columns of left @ right: the count, sum and sum of squares of the terms.
+
+    A zero in `left` gives no term.
+    """
     if left.device is not None:
 
         def moment(power: int) -> Array:
-            product = dense_product(left.with_values(left.values**power), right.with_values(right.values**power))
+            powers = left.values**power * (left.values != 0)
+            product = dense_product(left.with_values(powers), right.with_values(right.values**power))
             return pick_in_rows(product, wanted)
 
         return moment(0), moment(1), moment(2)
@@ -115,6 +119,8 @@ def _add_row_product(
     n_touched = 0
     for entry in range(starts[row], starts[row + 1]):
         value, middle = values[entry], columns[entry]
+        if value == 0:  # as most are, where only recent events count
+            continue
         prefetch_terms(right, columns, entry)
         for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
             column = np.uint32(right_columns[term])
@@ -212,6 +218,8 @@ def _term_moments(left: Compressed, right: Compressed, width: int, wanted: np.nd
         _give_slots(slots, wanted[row], True)
         for entry in range(starts[row], starts[row + 1]):
             value, middle = values[entry], columns[entry]
+            if value == 0:
+                continue
             prefetch_terms(right, columns, entry)
             first, last = np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])
             for start in range(first, last, np.uint64(64)):
