@@ -21,6 +21,7 @@ from gcvqae.io.files import NOWHERE, FilePath, Origin, replacing
 from gcvqae.io.html import html_table
 from gcvqae.io.text import printable
 from gcvqae.support.places import place_of
+from gcvqae.support.threads import new_pool
 
 _SHOWN_ROWS = 20
 _FEW_ROWS = 32
@@ -138,10 +139,13 @@ def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
 
     tables = iter(tables)
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    repeating = [column.name for column in first.schema if not pa.types.is_floating(column.type)]
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=repeating) as writer, new_pool(1) as thread:
+        writing = thread.submit(writer.write_table, first)
+        for table in tables:  # each is worked out while the last is written
+            writing.result()
+            writing = thread.submit(writer.write_table, table)
+        writing.result()
 
 
 def _write_json_lines(tables: Iterable[pa.Table], file: BinaryIO) -> None:
