@@ -17,10 +17,10 @@ _FEATURES = (
 _CHOICES = {-2: "blend", -1: "ranker", 0: "network", 1: "smooth", 2: "sharp", 3: "dense"}
 _USUAL_BLEND = {"network": 0.45, "smooth": 1.0}
 _NOT_KEPT = "histories/", "weights/similar_index."  # that index is of plain cosines, and is built anew
-_NO_ORDER = {"order": "none", "baskets": True, "dropout": 0.0, "passes": 60}
-_NETWORK_OPTIONS = (
+_NO_ORDER = {"order": "none", "baskets": True, "dropout": 0.0, "passes": 60, "sharp": True}
+_OPTIONS_THAT_FOLLOW_ORDER = (
     *("width", "temperature", "popularity", "negatives", "spectral_rounds", "learning_rate", "batch_size"),
-    *("dropout", "passes"),
+    *("dropout", "passes", "sharp"),
 )
 _NOT_SAFE_TO_SHARE = (
     "This file has no histories, but its weights can give some back. Before sharing it, export the full model again."
@@ -49,7 +49,7 @@ def migrated(arrays: Arrays, metadata: Metadata) -> tuple[Arrays, Metadata]:
         _migrate_hybrid(new, time_quantiles, options["dense"], options.pop("recency"))
         options |= _NO_ORDER
         # The file does not say which followed the log. With times, an update trains another network, which has its own.
-        report["by_the_log"] = ["dense", "order", "baskets", *(_NETWORK_OPTIONS if time_quantiles else ())]
+        report["by_the_log"] = ["dense", "order", "baskets", *(_OPTIONS_THAT_FOLLOW_ORDER if time_quantiles else ())]
     return new, metadata | {
         "options": json.dumps(options),
         "library_version": "0.1.0",

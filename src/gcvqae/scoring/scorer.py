@@ -44,6 +44,7 @@ class Scorer(Generic[OptionsType]):
     exports_to_onnx = False
     is_described: np.ndarray | None = None  # marks the items that have no events, but attributes to score them by
     quantisation: Quantisation | None = None
+    item_clusters: np.ndarray | None = None  # on a large catalogue, a number that like items share
     end: float | None = None  # the time of the last event that it learnt from, if it knows of times
     popularity: Array | None = None  # for a user of whom nothing is known, if not the share of users who like each item
 

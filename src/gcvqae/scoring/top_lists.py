@@ -87,9 +87,18 @@ def top_lists(scorer: WithFallback, queries: Queries, k: int) -> Lists:
         blocks = row_blocks(len(queries), sizes[-1], None, _SHORTLIST_BLOCK_ROWS)
     else:
         blocks = row_blocks(len(queries), scorer.n_items, scorer.model.device)
-    return Lists.stacked(
-        scorer.model.map_blocks(lambda rows: _block_lists(scorer, queries.take(rows), k, sizes), blocks)
-    )
+    order = _by_taste(queries.histories, scorer.model.item_clusters)
+    found = scorer.model.map_blocks(lambda rows: _block_lists(scorer, queries.take(order[rows]), k, sizes), blocks)
+    as_asked = order.argsort()
+    return Lists(*(array[as_asked] for array in Lists.stacked(found)))
+
+
+def _by_taste(histories: Histories, item_clusters: np.ndarray | None) -> np.ndarray:
+    """An order of the rows in which each finds much of the last one's weights in cache."""
+    if item_clusters is None or not len(histories.item_indices):
+        return np.arange(len(histories))
+    middle_items = histories.item_indices.take(histories.starts[:-1] + histories.lengths // 2, mode="clip")
+    return item_clusters.take(middle_items, mode="clip").argsort(kind="stable")
 
 
 def _shortlist_sizes(scorer: WithFallback, queries: Queries, k: int) -> list[int]:

@@ -56,6 +56,7 @@ class LatentScorer(Scorer[Latent], Generic[Latent]):
         # A model that this one is a part of may add to its logits, and then wants the index to find the largest sums.
         boosts = weights.array("index_boosts", self.n_items) if "index_boosts" in weights else 0
         self.index = DotIndex(self, "index", self.table, self.prior + boosts) if self.has_shortlists else None
+        self.item_clusters = self.index.scan.cluster_of if self.index else None
 
     def mean(self, inputs: Any) -> Array:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from gcvqae.support.forks import built_once
 # What each source's score counts for.
 SET_BLEND = {"network": 0.45, "smooth": 1.0}
 ORDER_BLEND = {"network": 0.6, "smooth": 0.6, "after": 0.4, "trend": 0.6}
-_POOL_SHARES = {"after": 1 / 3, "trend": 1 / 3}  # of the candidates; any other source nominates as many as there are
+_POOL_SHARES = {"after": 1 / 3, "trend": 1 / 3}  # of the candidates; any other source nominates by its weight
 
 
 def blend_arrays(weights: dict[str, float]) -> Arrays:
@@ -65,8 +65,8 @@ class Blend:
     def best_of_pool(self, evidence: Evidence) -> tuple[np.ndarray, Signals]:
         """For a large catalogue, with their signals. What no source ranks high is not high in the blend."""
         pool = np.empty((len(evidence.likes), 0), np.int64)
-        for name in self.weights:
-            share = _POOL_SHARES.get(name, 1) if len(self.weights) > 1 else 2
+        for name, weight in self.weights.items():
+            share = _POOL_SHARES.get(name, weight / max(self.weights.values())) if len(self.weights) > 1 else 2
             nominated = self.sources[name].nominate(evidence, pool, math.ceil(share * self.count))
             pool = np.concatenate([pool, nominated], 1)
         signals = self.signals(evidence, pool)

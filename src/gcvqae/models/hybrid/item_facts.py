@@ -4,7 +4,7 @@ import numpy as np
 
 from gcvqae.data.log import Log
 from gcvqae.data.matrix import column_lengths
-from gcvqae.data.order import Order, ages, opens_basket
+from gcvqae.data.order import Order, opens_basket
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.models.hybrid.fact_names import HALF_LIVES
 from gcvqae.models.hybrid.past import KINDS, kind_places
@@ -15,13 +15,11 @@ _PRIOR_EVENTS = 1.0
 _PRIOR_USERS = 5.0
 
 
-def item_facts(log: Log, order: Order, recipe: Weights) -> Arrays:
-    """Those that the log can tell."""
+def timeless_facts(log: Log, recipe: Weights) -> Arrays:
+    """Those that the log can tell with no order."""
     histories, n_items = log.histories, len(log.items)
     items, n_users = histories.item_indices, column_lengths(log.seen)
     facts = {"new": n_users == 0}
-    if order != "none":
-        facts |= _over_time(log, order)
     if log.likes is not None:
         facts["disliked"] = _against_mean(n_users - column_lengths(log.liked), n_users)
     if histories.ratings is not None:
@@ -33,12 +31,12 @@ def item_facts(log: Log, order: Order, recipe: Weights) -> Arrays:
         places = kind_places(histories, recipe)
         for place, name in enumerate(KINDS):
             facts[name] = _against_mean(np.bincount(items[places == place], minlength=n_items), n_users)
-    return {name: values.astype(np.float32) for name, values in facts.items()}
+    return _as_floats(facts)
 
 
-def _over_time(log: Log, order: Order) -> Arrays:
+def facts_over_time(log: Log, order: Order, event_ages: np.ndarray) -> Arrays:
     histories, n_items = log.histories, len(log.items)
-    items, event_ages = histories.item_indices, ages(histories, order)
+    items = histories.item_indices
     is_like = np.ones(len(items), bool) if histories.likes is None else histories.likes
     liked_items, liked_ages = items[is_like], event_ages[is_like]
     counts = np.bincount(liked_items, minlength=n_items)
@@ -51,7 +49,11 @@ def _over_time(log: Log, order: Order) -> Arrays:
     baskets, rows = opens_basket(histories, order).cumsum()[by_item], histories.event_rows[by_item]
     is_again = (np.diff(items[by_item]) == 0) & (np.diff(rows) == 0) & (np.diff(baskets) != 0)
     repeats = np.bincount(items[by_item[1:][is_again]], minlength=n_items)
-    return facts | {"repeated": _against_mean(repeats, column_lengths(log.seen))}
+    return _as_floats(facts | {"repeated": _against_mean(repeats, column_lengths(log.seen))})
+
+
+def _as_floats(facts: Arrays) -> Arrays:
+    return {name: values.astype(np.float32) for name, values in facts.items()}
 
 
 def _against_mean(counts: np.ndarray, n_users: np.ndarray) -> np.ndarray:

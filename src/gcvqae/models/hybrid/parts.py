@@ -5,12 +5,13 @@ from scipy.sparse import csr_array
 
 from gcvqae.data.baskets import Baskets
 from gcvqae.data.log import Log
-from gcvqae.data.order import last_moment
+from gcvqae.data.order import ages, last_moment
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.models.hybrid.blend import ORDER_BLEND
 from gcvqae.models.hybrid.borrowing import borrowing_arrays
-from gcvqae.models.hybrid.item_facts import item_facts
+from gcvqae.models.hybrid.item_facts import facts_over_time, timeless_facts
 from gcvqae.models.hybrid.options import Hybrid
+from gcvqae.models.hybrid.predictability import predictability_facts
 from gcvqae.models.hybrid.transitions import transition_arrays
 from gcvqae.models.rules.trainers import recent_popularity
 from gcvqae.models.trainer import Trainer, item_counts_of
@@ -45,9 +46,13 @@ def item_arrays(
     log = log.without_cold_items() if features is None else log
     arrays, order = item_counts_of(log), given(options.order)
     if reads_past:
-        arrays |= under("facts", item_facts(log, order, Weights(recipe)))
-    if order != "none":
-        arrays["popularity"] = recent_popularity(log, order, float(recipe["half_life"]))
+        arrays |= under("facts", timeless_facts(log, Weights(recipe)))
+    if order == "none":
+        arrays |= under("facts", predictability_facts(log.without_cold_items(), Weights(parts), len(log.items)))
+    else:
+        event_ages = ages(log.histories, order)
+        arrays |= under("facts", facts_over_time(log, order, event_ages))
+        arrays["popularity"] = recent_popularity(log, event_ages, float(recipe["half_life"]))
     if order == "times":
         assert log.times is not None
         arrays["end"] = np.array(last_moment(log.times))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from gcvqae.data.order import ages
 from gcvqae.evaluation.future import Future
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import DECIDING_METRIC, Evaluation
@@ -103,9 +104,10 @@ def half_life_for_strangers(future: Future) -> float:
     """The one whose best sellers were taken most after the first cut."""
     window = future.taught[0]
     taken = sum(task.wanted.sum(axis=0) for task in window.tasks.values())
+    event_ages = ages(window.train.histories, future.order)
 
     def hits(half_life: float) -> float:
-        best_sellers, _ = top_k(recent_popularity(window.train, future.order, half_life)[None], _STRANGERS_LIST)
+        best_sellers, _ = top_k(recent_popularity(window.train, event_ages, half_life)[None], _STRANGERS_LIST)
         return float(np.take(taken, best_sellers).sum())
 
     return max(HALF_LIVES.values(), key=hits)

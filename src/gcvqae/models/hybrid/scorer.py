@@ -47,7 +47,7 @@ class HybridScorer(Scorer[Hybrid]):
         sizes_fit = all(part is self.network or part.n_items == n_learnt for part in self.parts.values())
         if not sizes_fit or not n_learnt <= self.network.n_items == self.n_items:
             raise ValueError("its parts do not fit together")
-        self.quantisation = self.network.quantisation
+        self.quantisation, self.item_clusters = self.network.quantisation, self.network.item_clusters
         sources = sources_of(options, self.parts, weights, self.n_items)
         facts = {name: weights.array(f"facts.{name}", self.n_items) for name in weights.part("facts").names()}
         self.new_items = NewItems(weights, self.n_items) if "borrowed.starts" in weights else None
@@ -56,7 +56,8 @@ class HybridScorer(Scorer[Hybrid]):
         self.is_described, attributes = (
             (self.new_items.is_new, self.new_items.attributes) if self.new_items else (None, None)
         )
-        self.past_reader = PastReader(given(options.order), given(options.baskets), weights) if facts else None
+        reads_past = "new" in facts  # which is counted for every log that has more to say than who likes what
+        self.past_reader = PastReader(given(options.order), given(options.baskets), weights) if reads_past else None
         if self.past_reader and options.order == "times":
             self.end = self.past_reader.end
         if options.order != "none":
@@ -65,8 +66,8 @@ class HybridScorer(Scorer[Hybrid]):
         self.fixed_recency = FixedRecency(weights) if "trends" in weights else None
         boosts = weights.array("trends", self.n_items) if self.fixed_recency else xp.zeros_like(self.item_counts)
         blend = {name: float(weights.on_host(f"blend.{name}")) for name in sources if f"blend.{name}" in weights}
-        if not blend:
-            raise ValueError("its blend has no source")
+        if not blend or min(blend.values()) <= 0:
+            raise ValueError("its blend has no source, or one with no weight")
         self.tables = ItemTables(sources, blend, xp.log(at_least(self.item_counts, 1)), facts, attributes)
         self.blend = Blend(sources, blend, boosts, self.item_counts, options.candidates)
         self.ranker = Ranker.of(weights.part("ranker")) if "ranker.output" in weights else None
@@ -74,7 +75,7 @@ class HybridScorer(Scorer[Hybrid]):
             raise ValueError("its ranker needs a feature that this version of gcvqae does not have")
 
         # Places for a user's own items and for new ones, where the ranker has been taught about such.
-        self.ranks_seen = bool(facts) and "places.own" in weights
+        self.ranks_seen = reads_past and "places.own" in weights
         self.n_own = weights.count("places.own", most=5000) if self.ranks_seen else 0
         self.n_new = self.new_items.n_places if self.new_items else 0
         # One source's own best say little of the best after trends.

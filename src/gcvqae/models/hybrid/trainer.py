@@ -127,7 +127,8 @@ class HybridTrainer(Trainer[Hybrid]):
     def _is_built_alike(self, log: Log, earlier: Arrays) -> bool:
         """Whether the earlier recipe suits the parts that this log would give."""
         had_order = "times" if "end" in earlier else "rows" if "popularity" in earlier else "none"
-        if "trends" in earlier or had_order != self.order or ("dense" in self.parts) != ("dense.matrix" in earlier):
+        had_parts = {name for name in ("network", "smooth", "sharp", "dense") if f"{name}.item_counts" in earlier}
+        if "trends" in earlier or had_order != self.order or had_parts != set(self.parts):
             return False
         return self.features_of(log) is not None or "borrowed.starts" not in earlier
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from gcvqae.data.log import Log
-from gcvqae.data.order import Order, ages
+from gcvqae.data.order import ages
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.models.rules.options import Popular, Recent
 from gcvqae.models.trainer import Trainer, item_counts_of
@@ -21,22 +21,20 @@ class RecentTrainer(Trainer[Recent]):
     shares_work = True
 
     def solve(self, log: Log) -> Arrays:
-        return {"popularity": recent_popularity(log, given(self.options.order), self.options.half_life)}
+        event_ages = ages(log.histories, given(self.options.order))
+        return {"popularity": recent_popularity(log, event_ages, self.options.half_life)}
 
 
 def decayed_counts(items: np.ndarray, event_ages: np.ndarray, half_life: float, n_items: int) -> np.ndarray:
     return np.bincount(items, 0.5 ** (event_ages / half_life), n_items)
 
 
-def recent_popularity(log: Log, order: Order, half_life: float) -> np.ndarray:
+def recent_popularity(log: Log, event_ages: np.ndarray, half_life: float) -> np.ndarray:
     """Each item's share of recent goals, in which a user counts once, at their latest. All-time likes break ties."""
-    histories = log.histories
     is_goal = log.grouped().are_goals()
-    goals = histories.select(is_goal)
+    goals = log.histories.select(is_goal)
     latest = goals.liked_events
-    counts = decayed_counts(
-        goals.item_indices[latest], ages(histories, order)[is_goal][latest], half_life, len(log.items)
-    )
+    counts = decayed_counts(goals.item_indices[latest], event_ages[is_goal][latest], half_life, len(log.items))
     likes = item_counts_of(log)["item_counts"]
     counts = (counts + _TIE_BREAK * likes) * (likes > 0)
     return (counts / counts.sum()).astype(np.float32)
