@@ -27,11 +27,13 @@ HERE = Path(__file__).parent
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 REQUIREMENTS = {
-    "implicit": ["implicit==0.7.3", "faiss-cpu", "fastapi", "uvicorn[standard]"],
+    "implicit": ["implicit==0.7.3", "faiss-cpu", "optuna", "fastapi", "uvicorn[standard]"],
     "irspack": ["irspack==0.5.2", "optuna"],
+    "lightfm": ["--no-use-pep517", "lightfm==1.17", "optuna"],
     "recbole": ["recbole==1.2.1", "numpy<2", "pandas<3", "setuptools<80"],
     "rectools": ["rectools[torch]==0.19.*"],
 }
+BUILD_TOOLS = {"lightfm": ["pip<25", "setuptools<80", "wheel"]}  # its setup.py fails under PEP 517
 
 
 @cache
@@ -41,7 +43,8 @@ def peer_python(peer: str) -> Path:
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         constraints = HERE.parent / "constraints.txt"
-        subprocess.run([folder / "bin/pip", "install", "-q", "-c", constraints, *REQUIREMENTS[peer]], check=True)
+        for words in filter(None, (BUILD_TOOLS.get(peer), REQUIREMENTS[peer])):
+            subprocess.run([folder / "bin/pip", "install", "-q", "-c", constraints, *words], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
 

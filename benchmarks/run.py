@@ -22,7 +22,7 @@ ALL = "lastfm,ml-1m,amazon-beauty,gowalla"
 JOBS = {
     "accuracy": (accuracy.defaults, ALL),
     "peers": (accuracy.peers, "lastfm,ml-1m,amazon-beauty"),
-    "searched": (accuracy.searched_peers, "lastfm,ml-1m,amazon-beauty"),
+    "searched": (accuracy.searched_peers, ALL),
     "parts": (accuracy.parts, ALL),
     "switches": (accuracy.switches, "lastfm,ml-1m"),
     "known": (accuracy.known_users, "lastfm,ml-1m"),

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import faiss
 import numpy as np
+import optuna
 from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, report, timed
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
+from searching import Settings, best_settings
 from threadpoolctl import threadpool_limits
 
 threadpool_limits(1, "blas")  # as implicit advises
@@ -56,12 +58,33 @@ class Ranker:
         return lists
 
 
-def fit() -> None:
-    model = AlternatingLeastSquares(random_state=0, **{"iterations": 15} | SETTINGS)
-    _, seconds = timed(lambda: model.fit(TRAIN, show_progress=False))
+def fitted(settings: Settings) -> AlternatingLeastSquares:
+    model = AlternatingLeastSquares(random_state=0, **settings)
+    model.fit(TRAIN, show_progress=False)
+    return model
+
+
+def test_lists(model: AlternatingLeastSquares) -> np.ndarray:
+    return model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0]
+
+
+def fit(settings: Settings = SETTINGS) -> None:
+    model, seconds = timed(lambda: fitted(settings))
     model.save(FOLDER / "als.npz")
-    np.save(FOLDER / "lists.npy", model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0])
+    np.save(FOLDER / "lists.npy", test_lists(model))
     report(fit=seconds)
+
+
+def search() -> None:
+    def suggest(trial: optuna.Trial) -> Settings:
+        return {
+            "factors": trial.suggest_categorical("factors", [32, 64, 128, 256]),
+            "regularization": trial.suggest_float("regularization", 1, 500, log=True),
+            "alpha": trial.suggest_float("alpha", 1, 100, log=True),
+            "iterations": trial.suggest_int("iterations", 3, 15, log=True),
+        }
+
+    fit(best_settings(lambda settings: test_lists(fitted(settings)), suggest, SETTINGS["trials"]))
 
 
 def query() -> None:
@@ -116,4 +139,4 @@ def serve() -> None:
     uvicorn.run(app, host="127.0.0.1", port=SETTINGS["port"], access_log=False)
 
 
-{"fit": fit, "query": query, "serve": serve}[JOB]()
+{"fit": fit, "search": search, "query": query, "serve": serve}[JOB]()

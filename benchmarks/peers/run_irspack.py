@@ -4,7 +4,7 @@ import os
 
 import irspack.recommenders
 import numpy as np
-from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, report, timed
+from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, best_unseen, report, timed
 from scipy.sparse import csr_matrix, load_npz
 
 os.environ.setdefault("IRSPACK_NUM_THREADS_DEFAULT", str(os.cpu_count()))
@@ -13,10 +13,5 @@ if "trials" in settings:  # by Optuna, over its own ranges, and on the test user
     judge = irspack.EvaluatorWithColdUser(HISTORY, csr_matrix(load_npz(FOLDER / "target.npz")), cutoff=100)
     settings, _ = recommender.tune(TRAIN, judge, n_trials=settings["trials"], tuning_random_seed=0)
 model, fit = timed(lambda: recommender(TRAIN, **settings).learn())
-lists = []
-for start in range(0, HISTORY.shape[0], 500):
-    losses = -np.asarray(model.get_score_cold_user_remove_seen(HISTORY[start : start + 500]))
-    best = np.argpartition(losses, 100)[:, :100]
-    lists.append(np.take_along_axis(best, np.take_along_axis(losses, best, 1).argsort(), 1))
-np.save(FOLDER / "lists.npy", np.concatenate(lists))
+np.save(FOLDER / "lists.npy", best_unseen(lambda rows: model.get_score_cold_user(HISTORY[rows])))
 report(fit=fit)
