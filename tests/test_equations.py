@@ -54,6 +54,21 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(name, exact, shap
     np.testing.assert_allclose(weights_of(model), expected * np.divide.outer(x.sum(0), x.sum(0)) ** 0.2, atol=2e-5)
 
 
+@pytest.mark.parametrize("name", ["sparse-ease", "slim"])
+def test_passing_over_users_of_one_neighbour_changes_no_weight(name, monkeypatch):
+    usual, _, _ = fitted(name, shape=(300, 14), neighbours=3, l2=2)
+    monkeypatch.setattr("gcvqae.kernels.local_problem.CACHED_USERS", 0)
+    as_if_large, _, _ = fitted(name, shape=(300, 14), neighbours=3, l2=2)
+    assert usual.matrix.values.any()
+    np.testing.assert_allclose(weights_of(as_if_large), weights_of(usual), atol=1e-5)
+
+
+def test_an_item_with_few_users_has_fewer_weights():
+    model, x, _ = fitted("sparse-ease", shape=(12, 60), neighbours=10)
+    n_weights, n_users = (model.matrix.to_scipy().toarray() != 0).sum(0), x.sum(0)
+    assert n_users.min() < 3 and (n_weights == np.minimum(n_users + 1, 10)).all()
+
+
 def test_sparse_ease_keeps_the_nearest_neighbours():
     model, x, _ = fitted("sparse-ease", neighbours=4)
     gram, _ = regularised_gram(x)

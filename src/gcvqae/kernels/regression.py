@@ -3,12 +3,14 @@
 No co-occurrence matrix is stored: one item's row of it is counted, used and forgotten.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gcvqae.kernels.jit import kernel, prefetch
+from gcvqae.kernels.local_problem import LocalProblem, Pattern, blank_tallies, blank_users, local_problem
 
 
 class Problem(NamedTuple):
@@ -31,9 +33,10 @@ class Regressions:
         by_item = matrix.T.tocsr()
         self.problem = problem
         self.norms = by_item @ problem.user_weights
-        self.arrays = []
-        for rows in (matrix, by_item):
-            self.arrays += [rows.indptr.astype(np.uint64), rows.indices.view(np.uint32)]
+        self.patterns = [
+            Pattern(rows.indptr.astype(np.uint64), rows.indices.view(np.uint32)) for rows in (matrix, by_item)
+        ]
+        self._of_thread = threading.local()
 
     def solve(self, items: np.ndarray) -> dict[str, np.ndarray]:
         """For these items: how many weights each has, and the weights with their sources."""
@@ -41,25 +44,27 @@ class Regressions:
         room = self.problem.neighbours[items].sum()
         sources = np.empty(room, np.int32)
         weights = np.empty(room, np.float32)
-        # NumPy gives these huge pages, and on a large log the time goes to fetching from them at random.
-        residuals = np.zeros((len(self.problem.user_weights), 2), np.float32)
-        residuals[:, 1] = self.problem.user_weights  # beside each residual, so that one fetch brings both
-        together = np.zeros_like(self.norms, np.float32)
-        _solve(*self.arrays, self.norms, self.problem, items, residuals, together, counts, sources, weights)
+        _solve(*self.patterns, self.norms, self.problem, items, *self._working_arrays(), counts, sources, weights)
         n_weights = counts.sum()
         return {"counts": counts, "sources": sources[:n_weights], "weights": weights[:n_weights]}
+
+    def _working_arrays(self) -> tuple[np.ndarray, ...]:
+        """NumPy gives these huge pages, and on a large log the time goes to fetching from them at random."""
+        if not hasattr(self._of_thread, "arrays"):
+            users = blank_users(self.problem.user_weights)
+            self._of_thread.arrays = users, blank_tallies(len(users)), np.zeros_like(self.norms, np.float32)
+        return self._of_thread.arrays
 
 
 @kernel
 def _solve(
-    user_starts: np.ndarray,
-    user_items: np.ndarray,
-    item_starts: np.ndarray,
-    item_users: np.ndarray,
+    by_user: Pattern,
+    by_item: Pattern,
     norms: np.ndarray,
     problem: Problem,
     items: np.ndarray,
-    residuals: np.ndarray,
+    users: np.ndarray,
+    tallies: np.ndarray,
     together: np.ndarray,
     counts: np.ndarray,
     sources: np.ndarray,
@@ -68,32 +73,39 @@ def _solve(
     touched = np.empty(len(norms) + 1, np.uint32)
     written = 0
     for place, item in enumerate(items):
-        n_touched = 0
-        fans = item_users[item_starts[item] : item_starts[item + 1]]
-        for turn in range(len(fans)):
-            user = fans[turn]
-            soon = fans[min(turn + 3, len(fans) - 1)]
-            later = fans[min(turn + 8, len(fans) - 1)]
-            prefetch(user_starts, np.int64(later))
-            prefetch(user_items, np.int64(user_starts[soon]))
-            prefetch(residuals, 2 * np.int64(soon))
-            weight = residuals[user, 1]
-            residuals[user, 0] = weight
-            for entry in range(user_starts[user], user_starts[user + 1]):
-                other = user_items[entry]
-                touched[n_touched] = other
-                n_touched += together[other] == 0  # keeps it only if it is new, with no branch to mispredict
-                together[other] += weight
+        fans = by_item.columns[by_item.starts[item] : by_item.starts[item + 1]]
+        n_touched = _count_together(fans, by_user, users, together, touched)
         together[item] = 0
-        chosen = _choose(touched[:n_touched], together, norms, item_starts, problem, item)
-        found = _descend(chosen, item_starts, item_users, norms, residuals, problem)
+        chosen = _choose(touched[:n_touched], together, norms, by_item.starts, problem, item)
+        found = _descend(local_problem(fans, chosen, by_item, users, tallies), norms[chosen], chosen, problem)
         for position in range(len(chosen)):
             if found[position] != 0:
                 sources[written] = chosen[position]
                 weights[written] = found[position]
                 written += 1
                 counts[place] += 1
-        _clear(residuals, chosen, item, item_starts, item_users)
+
+
+@kernel
+def _count_together(
+    fans: np.ndarray, by_user: Pattern, users: np.ndarray, together: np.ndarray, touched: np.ndarray
+) -> int:
+    """together += the fans' weighted rows. Returns how many items it has listed in `touched`."""
+    starts, items = by_user
+    n_touched = 0
+    for turn, user in enumerate(fans):
+        soon, later = fans[min(turn + 4, len(fans) - 1)], fans[min(turn + 8, len(fans) - 1)]
+        prefetch(starts, np.int64(later))
+        prefetch(items, np.int64(starts[soon]))
+        prefetch(items, np.int64(starts[soon]) + 16)
+        prefetch(users, np.int64(soon))
+        weight = users[user].weight
+        for entry in range(starts[user], starts[user + 1]):
+            other = items[entry]
+            touched[n_touched] = other
+            n_touched += together[other] == 0  # keeps it only if it is new, with no branch to mispredict
+            together[other] += weight
+    return n_touched
 
 
 @kernel
@@ -134,46 +146,28 @@ def _choose(
 
 
 @kernel
-def _descend(
-    chosen: np.ndarray,
-    item_starts: np.ndarray,
-    item_users: np.ndarray,
-    norms: np.ndarray,
-    residuals: np.ndarray,
-    problem: Problem,
-) -> np.ndarray:
-    found = np.zeros(len(chosen), np.float32)
+def _descend(local: LocalProblem, norms: np.ndarray, chosen: np.ndarray, problem: Problem) -> np.ndarray:
+    (starts, users), kept_norms, residuals = local
+    found, ridges = np.zeros(len(chosen), np.float32), problem.ridge[chosen]
     for sweep in range(problem.sweeps):
         largest = moved = 0.0
-        for position, other in enumerate(chosen):
+        for position in range(len(chosen)):
             if problem.non_negative and found[position] == 0 and sweep % 4:  # zeros rarely wake: look now and then
                 continue
-            first, last = item_starts[other], item_starts[other + 1]
-            if not sweep:
-                coming = chosen[min(position + 2, len(chosen) - 1)]
-                start, stop = np.int64(item_starts[coming]), np.int64(item_starts[coming + 1])
-                for line in range(8):
-                    prefetch(item_users, min(start + 16 * line, stop))
+            first, last = starts[position], starts[position + 1]
             pull = np.float32(0)
             for entry in range(first, last):
-                pull += residuals[item_users[entry], 0]
-            best = (pull + norms[other] * found[position] - problem.lasso) / (norms[other] + problem.ridge[other])
+                pull += residuals[users[entry], 0]
+            pull += kept_norms[position] * found[position]  # as if this weight were zero
+            best = (pull - problem.lasso) / (norms[position] + ridges[position])
             weight = np.float32(max(best, 0.0) if problem.non_negative else best)
             change = weight - found[position]
             if change != 0:
                 for entry in range(first, last):
-                    residuals[item_users[entry], 0] -= change * residuals[item_users[entry], 1]
+                    residuals[users[entry], 0] -= change * residuals[users[entry], 1]
             found[position] = weight
             largest = max(largest, float(abs(weight)))
             moved = max(moved, float(abs(change)))
         if moved <= problem.tolerance * largest and not (problem.non_negative and sweep % 4):
             break
     return found
-
-
-@kernel
-def _clear(residuals: np.ndarray, chosen: np.ndarray, item: int, item_starts: np.ndarray, users: np.ndarray) -> None:
-    for position in range(len(chosen) + 1):
-        other = np.int64(chosen[position]) if position < len(chosen) else item
-        for entry in range(item_starts[other], item_starts[other + 1]):
-            residuals[users[entry], 0] = 0

@@ -46,7 +46,7 @@ def solve_columns(matrix: csr_array, problem_of: Callable[[csr_array], Problem],
             solved |= {f"{number} {name}": torch.cat([part[name] for part in found]) for name in _PARTS}
             run.checkpoints.save_if_due("columns", solved.copy)
         run.observer.advance((number + 1) / n_rounds)
-    regressions.arrays.clear()  # they are as large as the log, and the weights need the room
+    regressions.patterns.clear()  # they are as large as the log, and the weights need the room
     whole = (np.concatenate([solved.pop(f"{number} {name}") for number in range(n_rounds)]) for name in _PARTS)
     return _weight_matrix(whole, items)
 

@@ -16,7 +16,6 @@ from gcvqae.scoring.weights import sparse_arrays
 from gcvqae.support.settings import given
 
 LONGEST_HISTORY = 2000
-_USERS_FOR_ALL_NEIGHBOURS = 9
 SparseOptions = TypeVar("SparseOptions", SparseEASE, SLIM)
 
 
@@ -70,6 +69,6 @@ def _problem(
     # A cap on the work for each item keeps a fit linear in the log, even if hits neighbour everything.
     budgets = options.neighbours * (256 + 8 * n_users)
     # A few users cannot settle many weights, and in a long tail those would be most of the model.
-    share = np.minimum((n_users + 1) / (_USERS_FOR_ALL_NEIGHBOURS + 1), 1)
-    neighbours = np.minimum(np.ceil(share * options.neighbours), matrix.shape[1]).astype(np.int64)
+    tenths = np.minimum(n_users + 1, 10)
+    neighbours = np.minimum(np.ceil(tenths * options.neighbours / 10), matrix.shape[1]).astype(np.int64)
     return Problem(user_weights, ridge, lasso, non_negative, neighbours, budgets, options.sweeps, options.tolerance)
