@@ -136,7 +136,8 @@ def compare(
     for file in filter(None, (report, output)):
         check_output(file, origin)
     if report:
-        require("matplotlib", "report"), require("jinja2", "report")
+        require("matplotlib", "report")
+        require("jinja2", "report")
     if output and place_of(output).suffix.lower() != ".json":
         writer_for(output)
     if runs:

@@ -84,8 +84,7 @@ def tune(
     """
     optuna = require("optuna", "tune")
     fixed = options_for(model)
-    log = read_likes(log)
-    log = log.grouped()
+    log = read_likes(log).grouped()
     resolved = fixed.resolved(log.without_cold_items())
     settled = fixed.model_fields_set | resolved.unused()
     space = {name: search for name, search in fixed.search_space().items() if name not in settled}

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gcvqae.kernels.arrays import Array, Device, pick
+from gcvqae.kernels.arrays import Array, Device, beside, namespace, pick, to_numpy
 from gcvqae.kernels.buffers import large_empty
 from gcvqae.kernels.jit import dot, kernel, prefetch, prefetch_row
 from gcvqae.support.threads import parallel_spans
@@ -68,6 +68,13 @@ class SparseRows:
         values = np.empty(len(columns), np.float32)
         values.fill(1)
         return SparseRows(starts, columns, values, width)
+
+    @classmethod
+    def of_marked(cls, columns: Array, values: Array, is_entry: Array, width: int) -> Self:
+        """From three blocks of rows x places."""
+        xp = namespace(columns)
+        starts = beside(columns, starts_of(to_numpy(xp.sum(is_entry, axis=1))))
+        return cls(starts, xp.astype(columns[is_entry], xp.int32), values[is_entry], width)
 
     def __len__(self) -> int:
         return self.starts.shape[0] - 1

@@ -30,14 +30,8 @@ class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
         return super().memory_needed(log) + 4.0 * _COPIES_IN_TRAINING * n_weights
 
     def attempts(self, asked: OptionsType) -> list[Attempt]:
-        return [
-            *(Attempt(asked, epochs) for epochs in _SHORT_TRAININGS if 2 * epochs <= self.usual_epochs),
-            Attempt(asked),
-        ]
-
-    @property
-    def usual_epochs(self) -> int:
-        return self.schedule.unvalidated_epochs
+        short = [epochs for epochs in _SHORT_TRAININGS if 2 * epochs <= self.schedule.unvalidated_epochs]
+        return [Attempt(asked, epochs) for epochs in (*short, None)]
 
     def blank(self, log: Log, *arguments: Any) -> Any:
         """A network of the log's shape that has only counted its items."""

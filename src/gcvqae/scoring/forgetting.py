@@ -21,10 +21,8 @@ def without(resolver: IdResolver, users: Any, items: Any) -> Log:
     if users is None and items is None:
         raise GcvqaeError("Say which users or items to forget.")
     log = resolver.stored
-    is_erased, is_retired = (
-        _marked(log.users, users, "user", log.reading),
-        _marked(log.items, items, "item", log.reading),
-    )
+    is_erased = _marked(log.users, users, "user", log.reading)
+    is_retired = _marked(log.items, items, "item", log.reading)
     if not is_erased.any() and not is_retired.any():
         return log
     kept = log.select(~is_erased[log.user_indices] & ~is_retired[log.item_indices])

@@ -69,10 +69,8 @@ class UserIndex:
 def _summed_look_ups(codes: np.ndarray, table: np.ndarray) -> np.ndarray:
     """For each row of codes, the sum over groups of table[group, code]."""
     step = np.abs(table).max() / np.iinfo(np.int16).max or 1
-    sums, in_steps = (
-        np.empty(len(codes), np.float32),
-        np.round(table / step).astype(np.int16),
-    )  # to fit the nearest cache
+    in_steps = np.round(table / step).astype(np.int16)  # to fit the nearest cache
+    sums = np.empty(len(codes), np.float32)
     parallel_spans(_look_up, (codes, in_steps, sums), len(codes), work=codes.size / 8)
     sums *= step
     return sums

@@ -34,10 +34,8 @@ def _regress(features: Compressed, width: int, items: np.ndarray, nearest: Compr
     nearest_starts, lenders, weights = nearest
     residual = np.zeros(width, np.float32)
     for row in range(first, last):
-        own, places = (
-            range(starts[items[row]], starts[items[row] + 1]),
-            range(nearest_starts[row], nearest_starts[row + 1]),
-        )
+        own = range(starts[items[row]], starts[items[row] + 1])
+        places = range(nearest_starts[row], nearest_starts[row + 1])
         for entry in own:
             residual[columns[entry]] = values[entry]
         weights[places.start : places.stop] = 0

@@ -1,6 +1,9 @@
 """A weighted sum of sources. It picks the unseen candidates, and orders the items that are not picked."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -22,6 +25,11 @@ def blend_arrays(weights: dict[str, float]) -> Arrays:
     return under("blend", {name: np.array(weight, np.float32) for name, weight in weights.items()})
 
 
+def blended(weights: dict[str, float], signal_of: Callable[[str], Array]) -> Array:
+    """The weighted sum of some candidates' scores by each source."""
+    return reduce(add, (weight * signal_of(name) for name, weight in weights.items()))
+
+
 class Blend:
     def __init__(
         self, sources: dict[str, Source], weights: dict[str, float], boosts: Array, item_counts: Array, count: int
@@ -38,11 +46,9 @@ class Blend:
     def signals(self, evidence: Evidence, items: Array) -> Signals:
         """Those of its sources, and their sum under "blend"."""
         signals: Signals = {}
-        for name, weight in self.weights.items():
+        for name in self.weights:
             signals |= self.sources[name].signals(evidence, items)
-            weighted = signals[name] if weight == 1 else weight * signals[name]
-            signals["blend"] = signals["blend"] + weighted if "blend" in signals else weighted
-        return signals
+        return signals | {"blend": blended(self.weights, signals.__getitem__)}
 
     def best_of_all(self, merits: Array, likes: SparseRows, fills: bool) -> Array:
         """Best first. It overwrites `merits`. If it `fills`, unliked and then seen items take the spare places."""

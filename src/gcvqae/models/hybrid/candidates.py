@@ -10,7 +10,8 @@ from gcvqae.kernels.dense import dots_at
 from gcvqae.kernels.jit import kernel
 from gcvqae.kernels.products import weighted_cells
 from gcvqae.kernels.rowwise import log_softmax, signed_log
-from gcvqae.kernels.sparse import Compressed, SparseRows, starts_of
+from gcvqae.kernels.sparse import Compressed, SparseRows
+from gcvqae.models.hybrid.blend import blended
 from gcvqae.models.hybrid.past import OWN, Past
 from gcvqae.models.hybrid.sources import Evidence, NetworkSource, Signals, Source, SparseSource, squash
 
@@ -58,7 +59,7 @@ class Candidates:
         if name not in self._signals:
             source = self.tables.sources.get(name)
             if source is None:
-                self._signals[name] = sum(weight * self.signal(part) for part, weight in self.tables.blend.items())
+                self._signals[name] = blended(self.tables.blend, self.signal)
             elif isinstance(source, SparseSource) and self.evidence.past:
                 self._signals[name] = self.weighted(name)[:, :, source.weighting]
             else:
@@ -95,16 +96,13 @@ class Candidates:
         return self._once(source, compute)
 
     def likeness_to_leaders(self) -> Array:
-        """By the network's vectors, to the mean of the blend's best candidates, which show a taste better than one."""
+        """The dot product of each candidate's vector with the mean of the blend's best, weighted by their shares."""
         network, xp = self.tables.sources["network"], namespace(self.items)
         assert isinstance(network, NetworkSource)
         picked, table = self.items[:, : self.n_picked], network.part.table
         blend = xp.where(picked == NO_ITEM, _FAR_BELOW, self.signal("blend")[:, : self.n_picked])
         shares = xp.exp(log_softmax(blend)) - _LEAST_LEADING_SHARE
-        is_leading = (shares > 0) & (picked != NO_ITEM)
-        starts = beside(picked, starts_of(to_numpy(xp.sum(is_leading, axis=1))))
-        columns = xp.astype(picked[is_leading], xp.int32)
-        leaders = type(self.evidence.likes)(starts, columns, shares[is_leading], len(table))
+        leaders = type(self.evidence.likes).of_marked(picked, shares, (shares > 0) & (picked != NO_ITEM), len(table))
         return dots_at(leaders.times(table), table, self.items)
 
     def own(self) -> Array:

@@ -22,10 +22,8 @@ class NewItems:
         self.attributes = on_cpu.sparse("attributes", n_items, on_cpu.count("attributes.width"))
         self.is_new = (on_cpu.on_host("facts.new", n_items) > 0) & (self.attributes.lengths > 0)
         items = self.on_host = np.flatnonzero(self.is_new)
-        self.items, self.features = (
-            to_device(items, weights.device),
-            rows_on(weights.device, self.attributes.take(items)),
-        )
+        self.items = to_device(items, weights.device)
+        self.features = rows_on(weights.device, self.attributes.take(items))
         self.profiles = weights.sparse("profiles", n_items, self.attributes.width)
         self.borrowed = on_cpu.sparse("borrowed", n_items, n_items)
         self.source = SparseSource("borrowed", rows_on(weights.device, self.borrowed))

@@ -59,10 +59,8 @@ def varying_features(examples: Examples) -> list[str]:
     varying = []
     for place, name in enumerate(examples.features):
         values = examples.values[:, place]
-        lowest, highest = (
-            values.masked_fill(~is_usable, torch.inf).min(),
-            values.masked_fill(~is_usable, -torch.inf).max(),
-        )
+        lowest = values.masked_fill(~is_usable, torch.inf).min()
+        highest = values.masked_fill(~is_usable, -torch.inf).max()
         if name == BASE_FEATURE or lowest < highest:
             varying.append(name)
     return varying

@@ -53,9 +53,8 @@ class HybridScorer(Scorer[Hybrid]):
         self.new_items = NewItems(weights, self.n_items) if "borrowed.starts" in weights else None
         if self.new_items:
             sources["borrowed"] = self.new_items.source
-        self.is_described, attributes = (
-            (self.new_items.is_new, self.new_items.attributes) if self.new_items else (None, None)
-        )
+            self.is_described = self.new_items.is_new
+        attributes = self.new_items.attributes if self.new_items else None
         reads_past = "new" in facts  # which is counted for every log that has more to say than who likes what
         self.past_reader = PastReader(given(options.order), given(options.baskets), weights) if reads_past else None
         if self.past_reader and options.order == "times":

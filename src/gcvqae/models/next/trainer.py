@@ -18,6 +18,7 @@ from gcvqae.models.next.network import NextNetwork, Plan
 from gcvqae.models.next.options import GCVQAENext
 from gcvqae.support.settings import given
 from gcvqae.training.loop import Schedule, train_epochs
+from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace
 
 _CONTEXT_EVENTS, _CONTEXT_IN_ALL = (3, 24), 500_000  # before each user's new events; fewer where users are many
@@ -26,11 +27,11 @@ _LATER_RATE_SHARE = 0.5
 
 class NextTrainer(LatentTrainer[GCVQAENext]):
     network = NextNetwork
-    schedule = Schedule(max_epochs=1, patience=1, unvalidated_epochs=1)  # unused: the epochs are always planned
 
-    @property
-    def usual_epochs(self) -> int:
-        return given(self.options.passes)
+    def __init__(self, options: GCVQAENext, run: Run) -> None:
+        super().__init__(options, run)
+        passes = given(options.passes)
+        self.schedule = Schedule(max_epochs=passes, patience=passes, unvalidated_epochs=passes)
 
     def fit(self, log: Log, epochs: int | None = None, validation: Holdout | None = None) -> Fit:
         """The rate falls by a plan, so there is no stopping early."""
