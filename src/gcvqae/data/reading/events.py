@@ -11,11 +11,12 @@ from gcvqae.data.catalogue import Catalogue
 from gcvqae.data.ids import Ids
 from gcvqae.data.log import Log
 from gcvqae.data.merging import with_catalogue
+from gcvqae.data.reading.assembling import checked_goal, log_of
 from gcvqae.data.reading.catalogues import catalogue_for_log
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.plausibility import check_most_is_used, check_users_and_items
 from gcvqae.data.reading.recalling import expecting_ids, recalled
-from gcvqae.data.reading.rows import Rows, Threshold, checked_goal
+from gcvqae.data.reading.rows import Rows, Threshold
 from gcvqae.data.reading.sources import open_table, unreadable_values_explained
 from gcvqae.data.reading.table import RawTable
 from gcvqae.errors import GcvqaeError
@@ -113,7 +114,7 @@ def read_table(
     rows.judge_ratings(default_min_rating)
     rows.drop_rare(users, items)
     rows.require_some()
-    log = rows.to_log(users, items)
+    log = log_of(rows, users, items)
     if is_first_log:
         check_users_and_items(table, options, log)
     return log

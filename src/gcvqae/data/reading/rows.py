@@ -1,25 +1,19 @@
-"""The steps that take a table's rows to a Log, each recording the rows that it drops."""
+"""The steps that decide which of a table's rows are events, each recording the rows that it drops."""
 
 import re
-import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcvqae.data.account import Account, Reading
-from gcvqae.data.catalogue import Catalogue
-from gcvqae.data.events import NO_BASKET, NO_KIND, Columns
-from gcvqae.data.log import Log
-from gcvqae.data.order import date_text
-from gcvqae.data.reading.catalogues import commonest_titles, vary_within_items
+from gcvqae.data.account import Account
+from gcvqae.data.events import NO_KIND
 from gcvqae.data.reading.columns import choose_columns, describe, find_column
-from gcvqae.data.reading.labels import NOBODY, Labels, index_ids, read_ids, read_labels
-from gcvqae.data.reading.layouts import LINE_NUMBER, one_row_per_item
+from gcvqae.data.reading.labels import Labels, index_ids, read_ids, read_labels
+from gcvqae.data.reading.layouts import one_row_per_item
 from gcvqae.data.reading.likes import (
     DISLIKING_EVENTS,
     RATING_EVENTS,
@@ -28,30 +22,16 @@ from gcvqae.data.reading.likes import (
     middle_of_scale,
     refuse_unrated,
 )
-from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.numbers import read_numbers
 from gcvqae.data.reading.options import ReadOptions
-from gcvqae.data.reading.pairs import core, count_distinct
+from gcvqae.data.reading.pairs import core
 from gcvqae.data.reading.placeholders import dwarfing_placeholder, lone_minus_one, words_among_numbers
 from gcvqae.data.reading.table import RawTable, shown
-from gcvqae.data.reading.times import read_times
 from gcvqae.errors import EmptyLogError, GcvqaeError
 
 Threshold = float | Literal["middle"] | None
 _MOST_GUESTS_PER_ROW_KEPT = 9
 _MOST_KINDS = 1000  # a column with more values holds something else
-
-
-def checked_goal(named: str | None, kind_names: tuple[str, ...]) -> str | None:
-    """As the log spells it."""
-    if named is None:
-        return None
-    goal = named.strip().lower()
-    if not kind_names:
-        raise GcvqaeError("--goal needs a column of kinds of event. Name it with --event-column.")
-    if goal not in kind_names:
-        raise GcvqaeError(f"--goal: no event is of the kind {goal!r}. The kinds are: {', '.join(kind_names)}.")
-    return goal
 
 
 def are_no_data(users: Labels, items: Labels, table: RawTable, names: dict[str, str]) -> np.ndarray:
@@ -250,113 +230,3 @@ class Rows:
         rare = np.zeros_like(self.keep)
         rare[self.keep] = ~(user_stays[user_indices] & item_stays[item_indices])
         self.drop("too_rare", rare)
-
-    def to_log(self, users: Labels, items: Labels) -> Log:
-        keep = None if self.keep.all() else self.keep
-        as_text = self.table.separator is not None
-        with ThreadPoolExecutor(2) as pool:
-            indexed = pool.map(lambda ids: index_ids(ids, keep, as_text), [users, items])
-            (user_ids, user_indices), (item_ids, item_indices) = indexed
-        events: Columns = {name: column if keep is None else column[keep] for name, column in self.events.items()}
-        if "likes" in events and events["likes"].all():
-            del events["likes"]
-        if "time" in self.columns:
-            times = read_times(self.columns.pop("time"), self.keep, self.names["time"], self.options.date_order)
-            if np.isnan(times).all():
-                del self.names["time"]
-            else:
-                events["times"] = times
-        if "basket" in self.columns:
-            events |= self._baskets(user_indices)
-        titles = None
-        if "title" in self.columns:
-            labels = self.labels("title")
-            if self.options.title_column is None and vary_within_items(labels, self.keep, item_indices):
-                del self.names["title"]
-            else:
-                titles = commonest_titles(labels, self.keep, item_indices, len(item_ids))
-        log = Log(
-            users=user_ids,
-            catalogue=Catalogue(item_ids, titles),
-            user_indices=user_indices,
-            item_indices=item_indices,
-            kind_names=self.kind_names,
-            reading=self._reading(has_titles=titles is not None),
-            **events,
-        )
-        return replace(log, account=self._account(log))
-
-    def _baskets(self, user_indices: np.ndarray) -> Columns:
-        """A guessed column that puts no two of a user's events together numbers the events, and is no use."""
-        is_guess = self.options.basket_column is None
-        baskets = np.full(len(user_indices), NO_BASKET, np.int32)
-        if not (is_guess and pa.types.is_nested(self.columns["basket"].type)):
-            labels = read_ids(self.columns.pop("basket"), self.table, self.names["basket"])
-            baskets = _hashed(labels.text())[labels.indices[self.keep]]
-        users, named = user_indices[baskets != NO_BASKET], baskets[baskets != NO_BASKET]
-        shape = int(users.max(initial=0)) + 1, int(named.max(initial=0)) + 1
-        if is_guess and count_distinct(users, named, shape) == len(named):
-            del self.names["basket"]
-            return {}
-        return {"baskets": baskets}
-
-    def _reading(self, has_titles: bool) -> Reading:
-        """The user and item columns, and whatever else was chosen and not guessed. Positions become names."""
-        chosen = [role for role in ROLES if getattr(self.options, f"{role}_column") is not None]
-        return Reading(
-            columns={role: self.names.get(role, "none") for role in ("user", "item", *chosen)},
-            where=tuple(f"{self.table.names[place]}{c.operator}{c.value}" for place, c in self.filters),
-            min_rating=self.min_rating,
-            unrated=self.options.unrated,
-            guests=self.options.guest or self.placeholders.get("user", ()),
-            users_are_lines=self.names["user"] == LINE_NUMBER,
-            date_order=self.options.date_order,
-            ordered=bool(self.options.ordered),
-            has_titles=has_titles,
-            goal=checked_goal(self.options.goal, self.kind_names),
-        )
-
-    def _account(self, log: Log) -> Account:
-        if log.likes is None:
-            n_likes = len(log)
-            used = count_distinct(log.user_indices, log.item_indices, log.shape)
-        else:
-            n_likes = int(np.count_nonzero(log.likes))
-            used = log.liked.nnz
-        return Account(
-            files=self.table.files,
-            columns={role: self.names[role] for role in ROLES if role in self.names},
-            table=self.table.name,
-            first_event=_first_event(log),
-            placeholders=self.placeholders,
-            min_rating=self.min_rating,
-            lines_skipped=self.table.lines_skipped,
-            untimed=0 if log.times is None else int(np.count_nonzero(np.isnan(log.times))),
-            where=log.reading.where,
-            used=used,
-            repeated=n_likes - used,
-            low_rated=len(log) - n_likes,
-            **self.dropped,
-        )
-
-
-def _hashed(numbers: pa.Array) -> np.ndarray:
-    """The same in every export. Only one user's orders are told apart by it, so 31 bits are plenty."""
-    hashes = np.fromiter(map(zlib.crc32, numbers.fill_null("").cast(pa.large_binary()).to_pylist()), np.uint32)
-    is_blank = pc.match_substring_regex(numbers, NOBODY).fill_null(True).to_numpy(zero_copy_only=False)
-    return np.where(is_blank, np.int32(NO_BASKET), (hashes >> 1).astype(np.int32))
-
-
-def _first_event(log: Log) -> dict[str, str]:
-    """For the user to see that each role has the right column."""
-    user, item = log.users.values[log.user_indices[0]].as_py(), log.item_indices[0]
-    values = {"user": shown([user]), "item": shown([log.items.values[item].as_py()])}
-    for role, column in (("rating", log.ratings), ("weight", log.weights), ("time", log.times)):
-        if column is not None and not np.isnan(column).all():
-            number = column[np.isnan(column).argmin()]
-            values[role] = date_text(number) if role == "time" else f"{number:g}"
-    if log.titles is not None and log.titles.null_count < len(log.titles):
-        values["title"] = shown([log.titles[item].as_py() or log.titles.drop_null()[0].as_py()])
-    if log.kinds is not None:
-        values["event"] = shown([log.kind_names[max(log.kinds[0], 0)]])
-    return values
