@@ -69,7 +69,7 @@ def test_an_old_study_and_another_database_are_left_as_they_are(run):
     Path("old.study").write_text('{"op_code":0,"worker_id":"a","study_name":"b","directions":[2]}\n{"op_co')
     with closing(sqlite3.connect("shop.db")) as database:
         database.execute("CREATE TABLE orders (id)")
-    for name, message in (("old.study", "from gcvqae 0.1.0"), ("shop.db", "is not a study")):
+    for name, message in (("old.study", "is not a study"), ("shop.db", "is not a study")):
         shutil.copy(name, "before")
         assert message in run(f"{TUNE} 1 --study {name}")
         assert Path(name).read_bytes() == Path("before").read_bytes()

@@ -9,7 +9,7 @@ from typing import Any
 from gcvqae.errors import GcvqaeError, require
 from gcvqae.io.files import FilePath, Origin, check_output, replacing
 from gcvqae.io.locks import locked
-from gcvqae.io.working_files import STUDY_MARK, is_study, is_study_of_version_1
+from gcvqae.io.working_files import STUDY_MARK, is_study
 from gcvqae.support.places import path_on_disk
 
 
@@ -52,10 +52,8 @@ def _create(file: Path, origin: Origin) -> None:
 def _require_study(file: Path, name: FilePath) -> None:
     with file.open("rb") as stream:
         header = stream.read(100)
-    if is_study_of_version_1(header):
-        raise GcvqaeError(f"{name} is a study from gcvqae 0.1.0, which cannot be resumed. Delete it to start afresh.")
     if not is_study(header):
-        raise GcvqaeError(f"{name} exists and is not a study. Give another name.")
+        raise GcvqaeError(f"{name} exists and is not a study of this version's. Give another name, or delete it.")
 
 
 @contextmanager

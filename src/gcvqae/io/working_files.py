@@ -31,10 +31,6 @@ def is_study(header: bytes) -> bool:
     return header.startswith(b"SQLite format 3") and header[_MARK_PLACE] == STUDY_MARK
 
 
-def is_study_of_version_1(header: bytes) -> bool:
-    return header.startswith(b'{"op_code"')
-
-
 def remove_checkpoints_and_study(model: Place) -> list[Path]:
     """Only what is ours goes. Returns what went."""
     folder, study, removed = checkpoints_of(model), study_of(model), []
@@ -47,7 +43,7 @@ def remove_checkpoints_and_study(model: Place) -> list[Path]:
     if study.is_file():
         with study.open("rb") as file:
             header = file.read(100)
-        if is_study(header) or is_study_of_version_1(header):
+        if is_study(header):
             study.unlink()
             study.with_name(f"{study.name}-journal").unlink(missing_ok=True)
             removed.append(study)
