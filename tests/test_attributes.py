@@ -102,6 +102,16 @@ def test_a_catalogue_alone_adds_and_changes_items(model):
         gcvqae.update(model)
 
 
+@pytest.mark.parametrize("tags", [["c|d"], pa.array([["c", "d"]], pa.large_list(pa.large_string()))])
+def test_a_column_that_comes_in_another_type_keeps_the_other_items_values(tags):
+    events = {"user_id": ["ana", "bob"], "item_id": ["x", "y"]}
+    old = gcvqae.train(events, "popular", items=pa.table({"item_id": ["x", "y"], "tags": [["a", "b"], ["b"]]}))
+    new = gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": tags}))
+    assert new.item_attributes()["tags"] == ["a|b", "b", "c|d"]
+    with pytest.raises(gcvqae.GcvqaeError, match="same type"):
+        gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": [{"a": 1}]}))
+
+
 def test_an_items_first_event_does_not_lose_what_its_attributes_said(model):
     """It moves ahead of the other new items, whose places in the arrays change."""
     updated = gcvqae.update(model, table([("stranger", "c3-new2")]))

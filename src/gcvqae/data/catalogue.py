@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcvqae.data.ids import UNKNOWN, Ids
+from gcvqae.errors import GcvqaeError
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +51,20 @@ def _revised(old: pa.Array | None, new: pa.Array) -> pa.Array:
     if old is None:
         return new
     if old.type != new.type:
-        if pa.types.is_nested(old.type) or pa.types.is_nested(new.type):
-            return new
-        old, new = old.cast(pa.large_string()), new.cast(pa.large_string())
+        old, new = _as_text(old), _as_text(new)
     is_new = new.is_valid().to_numpy(zero_copy_only=False)
     return pa.concat_arrays([old, new]).take(np.arange(len(old)) + len(old) * is_new)
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    """As a text file would have it, with | between the members of a list."""
+    text = pa.large_string()
+    try:
+        if pa.types.is_nested(column.type):
+            return pc.binary_join(column.cast(pa.large_list(text)), pa.scalar("|", text))
+        return column.cast(text)
+    except pa.ArrowException:
+        raise GcvqaeError(
+            f"A column of the items holds {column.type} in one catalogue and something else in the other. "
+            "Save it with the same type, or leave it out."
+        ) from None
