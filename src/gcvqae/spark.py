@@ -15,6 +15,7 @@ from gcvqae.data.ids import text_array
 from gcvqae.data.reading.columns import choose_columns, find_column
 from gcvqae.data.reading.frames import is_spark_frame, open_frame, spark_column
 from gcvqae.data.reading.item_lists import filter_options, names_users
+from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.options import ReadOptions
 from gcvqae.data.reading.recalling import recalled
 from gcvqae.errors import EmptyLogError, GcvqaeError, require
@@ -95,7 +96,7 @@ def _event_rows(model: Recommender, events: Any, reading: dict[str, Any]) -> tup
         functions.monotonically_increasing_id().alias(_ROW),  # the shuffle would lose the order of a user's rows
         functions.lit(_EVENTS).alias(_SOURCE),
     )
-    chosen = {f"{role}_column": table.names[place] for role, place in roles.items() if role != "value"}
+    chosen = {f"{role}_column": table.names[place] for role, place in roles.items() if role in ROLES}
     return rows, reading | chosen | {"title_column": "none"}
 
 

@@ -201,3 +201,22 @@ def test_a_time_beyond_any_calendar_is_missing():
     np.testing.assert_equal(log.times, [1e9, np.nan])
     assert log.describe()["time"]["last"].startswith("2001")
     assert read({"user": [1], "item": [1], "time": [1e300]}).times is None
+
+
+@pytest.mark.parametrize("header", ["user,item,Date,Time\n", "user,item,order_date,order_time\n", ""])
+@pytest.mark.parametrize("clocks", [("09:30:00", "15:05:00"), ("9:30 AM", "3:05 PM")])
+def test_a_time_of_day_beside_the_date_is_added_to_it(write, header, clocks):
+    rows = f"ana,rug,2024-01-31,{clocks[0]}\nana,mug,2024-01-31,{clocks[1]}\nbob,rug,2024-02-01,\n"
+    expected = [datetime(2024, 1, 31, 9, 30), datetime(2024, 1, 31, 15, 5), datetime(2024, 2, 1)]
+    assert read(write(header + rows)).times.tolist() == [time.replace(tzinfo=UTC).timestamp() for time in expected]
+
+
+def test_a_typed_time_of_day_is_added_but_no_duration_and_none_twice():
+    def hours(date, time):
+        return (
+            read(pa.table({"user": ["ana"], "item": ["rug"], "date": [date], "time": [time]})).times[0] % 86400 / 3600
+        )
+
+    morning = datetime(2024, 1, 31, 9, 30)
+    assert hours(morning.date(), morning.time()) == hours(morning, morning.time()) == 9.5
+    assert hours(morning.date(), 45) == 0

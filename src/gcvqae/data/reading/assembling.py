@@ -20,7 +20,7 @@ from gcvqae.data.reading.names import ROLES
 from gcvqae.data.reading.pairs import count_distinct
 from gcvqae.data.reading.rows import Rows
 from gcvqae.data.reading.table import shown
-from gcvqae.data.reading.times import read_times
+from gcvqae.data.reading.times import read_times, with_time_of_day
 from gcvqae.errors import GcvqaeError
 
 
@@ -35,6 +35,8 @@ def log_of(rows: Rows, users: Labels, items: Labels) -> Log:
         del events["likes"]
     if "time" in rows.columns:
         times = read_times(rows.columns.pop("time"), rows.keep, rows.names["time"], rows.options.date_order)
+        if "clock" in rows.columns:
+            times = with_time_of_day(times, rows.columns.pop("clock").filter(rows.keep))
         if np.isnan(times).all():
             del rows.names["time"]
         else:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from gcvqae.data.reading.names import EVENT_VALUE, REVIEW_TEXT, ROLES, name_fit, plain
+from gcvqae.data.reading.names import EVENT_VALUE, REVIEW_TEXT, ROLES, TIME_OF_DAY, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions, flag
 from gcvqae.data.reading.shape import is_number
 from gcvqae.data.reading.table import RawTable, shown
 from gcvqae.errors import GcvqaeError
 
 _DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
+_CLOCK = re.compile(r"\d\d?:\d\d.*")
 _UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
 _OTHER_LAYOUTS = " If each item has a column, add --layout wide. If a row lists items, add --layout lists or baskets."
 
@@ -49,6 +50,7 @@ def choose_columns(table: RawTable, options: ReadOptions) -> dict[str, int]:
 
     The role "number" is a rating or weight that no name tells apart.
     The role "value" is a rating in those events whose kind says so.
+    The role "clock" may hold the time of day, if the time has only dates.
     """
     given = {role: getattr(options, f"{role}_column") for role in ROLES}
     asked = {role: wanted for role, wanted in given.items() if wanted is not None}
@@ -101,6 +103,9 @@ def _choose_by_name(table: RawTable, chosen: dict[str, int], open_roles: list[st
     values = [place for place in _free(table, chosen) if EVENT_VALUE.fullmatch(names[place])]
     if values and "event" in chosen and "rating" in open_roles and "rating" not in chosen:
         chosen["value"] = values[0]
+    clocks = [place for place in _free(table, chosen) if TIME_OF_DAY.fullmatch(names[place])]
+    if clocks and "time" in chosen:
+        chosen["clock"] = clocks[0]
     missing = {"user", "item"} - set(chosen)
     free = _free(table, chosen)
     if len(table.names) == 2 and len(missing) == len(free) == 1:
@@ -139,6 +144,9 @@ def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: lis
     times = [p for p in _free(table, chosen) if mostly(p, _DATE.fullmatch) or mostly(p, _UNIX_TIME.fullmatch)]
     if times and "time" in open_roles:
         chosen["time"] = times[0]
+    clocks = [place for place in _free(table, chosen) if mostly(place, _CLOCK.fullmatch)]
+    if clocks and "time" in chosen:
+        chosen["clock"] = clocks[0]
     rest = [place for place in _free(table, chosen) if place not in times and place > chosen.get("item", 0)]
     if rest and {"rating", "weight"} <= set(open_roles) and mostly(rest[0], is_number):
         chosen["number"] = rest[0]

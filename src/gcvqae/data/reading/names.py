@@ -45,6 +45,7 @@ _PATTERNS = {
     "basket": [f"{_BASKET}{_ID}", "invoice|basket|receipt|order"],
 }
 ROLES = tuple(_PATTERNS)
+TIME_OF_DAY = re.compile(f"{_HAPPENING}?time(ofday)?")  # which may stand beside a column of dates
 EVENT_VALUE = re.compile("(event)?value")  # a rating in some kinds of event, and a price or a duration in others
 REVIEW_TEXT = re.compile("(review)?(text|body)|review|comment|helpful.*")
 

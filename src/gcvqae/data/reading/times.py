@@ -40,6 +40,15 @@ def read_times(column: pa.ChunkedArray, rows: np.ndarray, name: str, order: str 
     return np.where(is_placeholder, np.nan, times) if is_placeholder.any() else times
 
 
+def with_time_of_day(dates: np.ndarray, clock: pa.ChunkedArray) -> np.ndarray:
+    """The dates alone if they have times already, or if `clock` holds something else."""
+    if (dates[~np.isnan(dates)] % _DAY).any() or pa.types.is_nested(clock.type):
+        return dates
+    labels = encode(clock)
+    parts = pc.extract_regex(pc.utf8_trim_whitespace(labels.text().fill_null("")), _PARTS)
+    return dates + _since_midnight(parts)[labels.indices]
+
+
 def _seconds(column: pa.ChunkedArray, name: str, order: str | None) -> np.ndarray:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
@@ -92,6 +101,12 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
 
 def _from_text(text: pa.Array, name: str, order: str | None) -> np.ndarray:
     parts = pc.extract_regex(text.fill_null(""), _PARTS)
+    days = parts.field("day").dictionary_encode()
+    return _midnights(days.dictionary.to_pylist(), name, order)[days.indices.to_numpy()] + _since_midnight(parts)
+
+
+def _since_midnight(parts: pa.StructArray) -> np.ndarray:
+    """Seconds, in UTC. Zero where there is no time of day."""
 
     def number(part: str) -> np.ndarray:
         digits = pc.replace_substring(pc.utf8_lpad(parts.field(part), 1, "0"), ",", ".")
@@ -104,9 +119,7 @@ def _from_text(text: pa.Array, name: str, order: str | None) -> np.ndarray:
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
     zone_sign = np.where(equals("sign", "-"), -1, 1)
     zone = zone_sign * (number("zone_hours") * 3600 + number("zone_minutes") * 60)
-    days = parts.field("day").dictionary_encode()
-    midnights = _midnights(days.dictionary.to_pylist(), name, order)[days.indices.to_numpy()]
-    return midnights + hour * 3600 + number("minute") * 60 + number("second") - zone
+    return hour * 3600 + number("minute") * 60 + number("second") - zone
 
 
 def _midnights(days: list[str], name: str, order: str | None) -> np.ndarray:
