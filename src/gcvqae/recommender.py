@@ -22,7 +22,7 @@ from gcvqae.io.saved_model import SavedModel, to_tensors, unusable_refused
 from gcvqae.io.text import say
 from gcvqae.kernels.arrays import NO_ITEM, Device, to_numpy
 from gcvqae.models import Options, options_for
-from gcvqae.scoring import similarity, tables
+from gcvqae.scoring import caps, similarity, tables
 from gcvqae.scoring.diversity import varied_lists
 from gcvqae.scoring.explanations import reasons
 from gcvqae.scoring.fallback import WithFallback
@@ -429,6 +429,7 @@ class Recommender:
         for ids in (self.log.users, self.catalogue.ids):
             ids.index_by_text  # noqa: B018 (built on first use)
         self.search_items("any word")
+        caps.load_kernel()
         self._load_kernels()
 
     def _load_kernels(self) -> None:

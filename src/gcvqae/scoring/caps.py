@@ -45,6 +45,13 @@ class Caps:
         return Lists(items, scores, longer.personal), may_go_on
 
 
+def load_kernel() -> None:
+    """By capping a list of one item."""
+    one = np.zeros((1, 1), np.int64)
+    caps = Caps([(SparseRows.of_ones(np.arange(2), np.zeros(1, np.int32), 1), 1)])
+    caps._within(Lists(one, one.astype(np.float32), np.ones(1, bool)), 1)
+
+
 @kernel
 def _has_room(item: int, starts: np.ndarray, values: np.ndarray, counts: np.ndarray, limits: np.ndarray) -> bool:
     for entry in range(starts[item], starts[item + 1]):  # noqa: SIM110 (numba has no generators)
