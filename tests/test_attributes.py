@@ -109,7 +109,12 @@ def test_a_column_that_comes_in_another_type_keeps_the_other_items_values(tags):
     new = gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": tags}))
     assert new.item_attributes()["tags"] == ["a|b", "b", "c|d"]
     with pytest.raises(gcvqae.GcvqaeError, match="same type"):
-        gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": [{"a": 1}]}))
+        gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": [[[1]]]}))
+
+
+def test_a_catalogue_with_text_that_is_not_text_is_refused_in_an_update(model):
+    with pytest.raises(gcvqae.GcvqaeError):
+        gcvqae.update(model, items=pa.table({"item_id": ["z"], "title": [b"\xff"]}))
 
 
 def test_an_items_first_event_does_not_lose_what_its_attributes_said(model):

@@ -1,4 +1,4 @@
-"""Seeded mutation fuzzing: python tests/fuzz/run.py TARGET SECONDS [SEED]
+"""Seeded mutation fuzzing: python tests/fuzz/run.py model|log|catalogue SECONDS [SEED]
 
 Every input must get a result or a GcvqaeError, within 20 seconds and 4 GB. Each other outcome keeps an input.
 """
@@ -15,6 +15,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -38,8 +39,13 @@ CELLS += ["2024-01-31", "99999999", "20241399", "1700000000", "00:00", "31/01/20
 CELLS += ["2024-01-31T10:00+99:00", "0000-00-00", "1/2/3 4:5 PM"]
 CELLS += ["#", "sep=;", "é", "\0", "", '"', '""', " ", "a b", '"x,y"', "'=a", "\ufeff", "{", "x" * 5000]
 CELLS += ["user", "item", "Total", "dislike", "refund"]
+TYPED_CELLS = [NUMBERS[:10], NUMBERS[10:], [None, True], [b"\xff"], [np.datetime64(10**17, "us")], [{"a": 1}]]
+TYPED_CELLS += [[[1], [], None, [None]], [["a", None]], [[0.5, np.nan, 1e38, 0], [0.0] * 4, None], [[[1]]]]
+COLUMNS = ["title", "price", "tags", "brand_id", "released", "vector", "", "a=b"]
+ATTRIBUTES = ["a|b", "|", "$5", "(5)", "true", "0.1 0.2 0.3 0.4", "[1e99 0.5 nan 0]", "漢字", "one two three four five"]
+SIGNS = ["=", "=", "!=", "<", ">=", "==", "", "=|", "<>"]
 HEADS = ["", "user,item", "user,item,rating,date", "item,user,qty,title,event", "item_id", "id,name", "user,item,time"]
-HEADS += ["order_id,user,item", "user,item,rank"]
+HEADS += ["order_id,user,item", "user,item,rank", "user,item,date,time"]
 READING = [{}] * 6 + [{"header": False}, {"layout": "lists"}, {"min_user_items": 2}, {"separator": "§"}]
 READING += [
     {"rating_column": 1},
@@ -148,6 +154,12 @@ def query(model):
         model.together(items)
 
 
+def parquet_of(columns):
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table(columns), buffer)
+    return buffer.getvalue()
+
+
 def pairs_in(path, **options):
     read_pairs(path, Reading(), ("rank", "qty"), **options)
 
@@ -172,16 +184,45 @@ def log_file(path, chance):
         records = [{name: chance.choice([*VALUES, *pool]) for name in names} for _ in rows]
         content = "\n".join(map(json.dumps, records)).encode()
     else:
-        kinds = [pool, NUMBERS[:10], NUMBERS[10:], [None, True], [b"\xff"], [[1]], [np.datetime64(10**17, "us")]]
-        columns = {name: chance.choices(chance.choice(kinds), k=len(rows)) for name in names}
-        buffer = io.BytesIO()
-        pyarrow.parquet.write_table(pa.table(columns), buffer)
-        content = buffer.getvalue()
+        content = parquet_of({name: chance.choices(chance.choice([pool, *TYPED_CELLS]), k=len(rows)) for name in names})
     path.write_bytes(scrambled(content, chance) if chance.random() < 0.2 else content)
     reader = chance.choice([gcvqae.read] * 4 + [read_titles, read_item_list, pairs_in, users_in])
     found = reader(path, **chance.choice(READING))
     if isinstance(found, gcvqae.Log):
         json.dumps(found.describe())
+
+
+@cache
+def model_to_describe():
+    events = {"user": list("aabbcc"), "item": ["1", "2", "2", "3", "1", "3"]}
+    items = {"id": ["1", "2", "3"], "price": [1.5, None, 2], "tags": [["a"], [], ["a", "b"]]}
+    return gcvqae.train(gcvqae.read(events, items=items), "content", device="cpu")
+
+
+def catalogue_and_rules(path, chance):
+    """An items file is added to a model, which then follows rules on its columns."""
+    names = ["id", *chance.sample(COLUMNS, chance.randint(0, 4))]
+    pool = chance.sample([*CELLS, *ATTRIBUTES], chance.randint(1, 5))
+    ids = chance.choices(["1", "2", "3", "4", "5", ""], k=chance.randint(0, 6))
+    if chance.random() < 0.6:
+        lines = [names, *([item, *chance.choices(pool, k=len(names) - 1)] for item in ids)]
+        content = "\n".join(map(",".join, lines)).encode()
+    else:
+        columns = {name: chance.choices(chance.choice([pool, *TYPED_CELLS]), k=len(ids)) for name in names}
+        content = parquet_of(columns | {"id": ids})
+    path.write_bytes(scrambled(content, chance) if chance.random() < 0.1 else content)
+    model = gcvqae.update(model_to_describe(), items=path)
+    query(gcvqae.load(model.save(path.with_name("described.gcvqae"))))
+
+    def rule():
+        text = chance.choice([*names, "price", "tags", "title"]) + chance.choice(SIGNS) + chance.choice([*pool, "1"])
+        return scrambled(text.encode(), chance).decode(errors="surrogateescape") if chance.random() < 0.2 else text
+
+    for _ in range(5):
+        with suppress(gcvqae.GcvqaeError):
+            model.recommend(
+                "a", **{chance.choice(["only", "except_", "max_per"]): [rule(), rule()][: chance.randint(1, 2)]}
+            )
 
 
 def fault_of(error):
@@ -192,11 +233,12 @@ def fault_of(error):
 
 
 if __name__ == "__main__":
-    target = {"model": model_file, "log": log_file}[sys.argv[1]]
+    target = {"model": model_file, "log": log_file, "catalogue": catalogue_and_rules}[sys.argv[1]]
     seconds = float(sys.argv[2])
     seed = int(sys.argv[3]) if len(sys.argv) > 3 else 0
     resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
     warnings.simplefilter("error", RuntimeWarning)
+    warnings.simplefilter("ignore", gcvqae.GcvqaeWarning)
     faulthandler.enable()
     path = Path(tempfile.mkdtemp()) / "input"
     outcomes = Counter()

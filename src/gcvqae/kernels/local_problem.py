@@ -58,10 +58,10 @@ def local_problem(
             norm += users[user].weight
         norms[row] = norm
     residuals = np.empty((n_met, 2), np.float32)
-    for number in range(1, n_met):
-        weight = users[met[number]].weight
-        residuals[number, 0], residuals[number, 1] = weight * (number <= len(fans)), weight
-        users[met[number]].number = 0
+    for place in range(1, n_met):
+        weight = users[met[place]].weight
+        residuals[place, 0], residuals[place, 1] = weight * (place <= len(fans)), weight
+        users[met[place]].number = 0
     return LocalProblem(Pattern(starts[1:], entries), norms[1:], residuals)
 
 

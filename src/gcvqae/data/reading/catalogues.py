@@ -31,6 +31,7 @@ def read_titles(source: Any, **options: Any) -> Catalogue:
     return catalogue
 
 
+@unreadable_values_explained()
 def catalogue_for_log(items: Ids | None, item_name: str, options: ReadOptions) -> tuple[Catalogue, tuple[str, ...]]:
     """The catalogue that `options` name, and the files that it came from. It must have one of any `items` given."""
     encoding = options.items_encoding or options.encoding
