@@ -18,6 +18,10 @@ from gcvqae.scoring.top_lists import Lists
 def entries(lists: Lists) -> tuple[np.ndarray, np.ndarray, Columns]:
     """For each entry of the lists: its list, its index, and the columns `score` and `rank`."""
     is_filled = lists.items != NO_ITEM
+    if is_filled.all():  # as nearly always, and then nothing need be searched or copied
+        n_lists, k = is_filled.shape
+        ranks = np.arange(1, k + 1)[None].repeat(n_lists, 0)
+        return np.arange(n_lists).repeat(k), lists.items.ravel(), {"score": lists.scores.ravel(), "rank": ranks.ravel()}
     rows, places = is_filled.nonzero()
     return rows, lists.items[is_filled], {"score": lists.scores[is_filled], "rank": places + 1}
 
