@@ -36,6 +36,7 @@ JOBS = {
     "frontier": (frontier.frontier, "gowalla"),
     "epochs": (speed.epochs, "ml-1m,gowalla"),
     "queries": (speed.queries, "ml-1m,gowalla"),
+    "everyone": (speed.everyone, "gowalla"),
     "ranks": (speed.ranks, "gowalla"),
     "serving": (serving.throughput, "gowalla"),
     "fairness": (serving.fairness, "gowalla"),

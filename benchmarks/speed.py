@@ -89,9 +89,6 @@ def queries(split: Split) -> None:
         peer = run_peer("implicit", split, "query", index=index)
         exact = f"{peer['top_10']:.2%}", f"{peer['top_100']:.2%}"
         row(name, f"{1000 * peer['latency']:.2f} ms", f"{peer['everyone']:.2f} s", *exact)
-    everyone = "recommend", paths["hybrid"], "--all-users", "-k", 100, "-o", WORK / "lists.parquet"
-    seconds = np.median([measured(sys.executable, "-m", "gcvqae", *everyone)[1] for _ in range(3)])
-    row("hybrid, as a command to Parquet", "", f"{seconds:.2f} s", "", "")
     histories = [split.train.items.values.take(codes).to_pylist() for codes in split.history_codes(500)]
     for name, path in paths.items():
         model = gcvqae.load(path)
@@ -100,6 +97,20 @@ def queries(split: Split) -> None:
         seconds = timed(model.recommend, all_users=True, k=100)[1]
         exact = (agreement(model, model.users[::12], k) for k in (10, 100))
         row(name, f"{1000 * latency:.2f} ms", f"{seconds:.2f} s", *exact)
+
+
+def everyone(split: Split) -> None:
+    """Our whole command, to a Parquet file, and implicit's exact scoring in memory. They take turns."""
+    header("top 100 for every user", "median of five", "least", "most")
+    if not (split.arrays / "als.npz").exists():
+        run_peer("implicit", split, "fit", **ALS[split.name], iterations=3)
+    command = "recommend", split.model_file("hybrid"), "--all-users", "-k", 100, "-o", WORK / "lists.parquet"
+    turns = [
+        (run_peer("implicit", split, "everyone")["everyone"], measured(sys.executable, "-m", "gcvqae", *command)[1])
+        for _ in range(5)
+    ]
+    for name, seconds in zip(("implicit ALS", "gcvqae recommend"), np.transpose(turns), strict=True):
+        row(name, *(f"{statistic(seconds):.2f} s" for statistic in (np.median, min, max)))
 
 
 def ranks(split: Split) -> None:

@@ -87,15 +87,22 @@ def search() -> None:
     fit(best_settings(lambda settings: test_lists(fitted(settings)), suggest, SETTINGS["trials"]))
 
 
+def seconds_for_everyone(ranker: Ranker) -> float:
+    return timed(lambda: ranker.lists(TRAIN, 100, np.arange(TRAIN.shape[0])))[1]
+
+
+def everyone() -> None:
+    report(everyone=seconds_for_everyone(Ranker(None)))
+
+
 def query() -> None:
     long, short = (Ranker(k if SETTINGS["index"] else None) for k in (100, 10))
-    _, everyone = timed(lambda: long.lists(TRAIN, 100, np.arange(TRAIN.shape[0])))
     histories, medians = [row.indices.tolist() for row in HISTORY[:500]], []
     for threads in (1, os.cpu_count()):  # a lone query may do better with BLAS on every core
         with threadpool_limits(threads, "blas"):
             seconds = [timed(lambda items=items: short.lists(matrix_of([items]), 10))[1] for items in histories]
             medians.append(np.median(seconds))
-    report(everyone=everyone, latency=min(medians), top_10=short.recall, top_100=long.recall)
+    report(everyone=seconds_for_everyone(long), latency=min(medians), top_10=short.recall, top_100=long.recall)
 
 
 def serve() -> None:
@@ -139,4 +146,4 @@ def serve() -> None:
     uvicorn.run(app, host="127.0.0.1", port=SETTINGS["port"], access_log=False)
 
 
-{"fit": fit, "search": search, "query": query, "serve": serve}[JOB]()
+{"fit": fit, "search": search, "everyone": everyone, "query": query, "serve": serve}[JOB]()
