@@ -36,7 +36,7 @@ def regression_arrays(trainers: dict[str, Trainer], learnt: Log) -> Arrays:
 def counted_arrays(options: Hybrid, learnt: Log, seed: int) -> Arrays:
     if options.order == "none":
         return {}
-    return transition_arrays(Baskets.of(learnt.histories, given(options.order)), options.neighbours, seed)
+    return transition_arrays(Baskets.of(learnt.histories, given(options.order)), given(options.neighbours), seed)
 
 
 def item_arrays(
@@ -57,7 +57,7 @@ def item_arrays(
         assert log.times is not None
         arrays["end"] = np.array(last_moment(log.times))
     if features is not None:
-        arrays |= borrowing_arrays(parts | arrays, features, options.neighbours)
+        arrays |= borrowing_arrays(parts | arrays, features, given(options.neighbours))
     if order != "none":  # so that the network's index finds what is high in the blend
         arrays["network.index_boosts"] = arrays["facts.trend"] * np.float32(
             ORDER_BLEND["trend"] / ORDER_BLEND["network"]

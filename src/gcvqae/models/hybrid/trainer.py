@@ -51,7 +51,7 @@ class HybridTrainer(Trainer[Hybrid]):
 
     def memory_needed(self, log: Log) -> float:
         """The parts learn one at a time, beside the finished ones and those that validation left."""
-        finished = (8.0 * 1.5 * self.options.neighbours + 4.0 * given(self.options.width)) * len(log.items)
+        finished = (8.0 * 1.5 * given(self.options.neighbours) + 4.0 * given(self.options.width)) * len(log.items)
         return 2 * finished + max(part.memory_needed(log.without_cold_items()) for part in self.parts.values())
 
     def attempts(self, asked: Hybrid) -> list[Attempt]:
@@ -59,7 +59,9 @@ class HybridTrainer(Trainer[Hybrid]):
         attempts: list[Options] = [SparseEASE(neighbours=_FEW_NEIGHBOURS), SparseEASE()]
         is_open = asked.passes is None
         if self.order != "none":
-            hurried = {"neighbours": min(asked.neighbours, _FEW_NEIGHBOURS)} | ({"passes": 1} if is_open else {})
+            hurried = {"neighbours": min(given(self.options.neighbours), _FEW_NEIGHBOURS)} | (
+                {"passes": 1} if is_open else {}
+            )
             attempts = [Repeat(order=self.order), attempts[0], asked.replace(**hurried), asked]
         elif is_open and 2 * given(self.options.passes) <= MOST_PASSES:
             attempts += [asked, asked.replace(passes=MOST_PASSES)]
