@@ -12,6 +12,9 @@ from scipy.sparse import csr_array
 from gcvqae.kernels.jit import kernel, prefetch
 from gcvqae.kernels.local_problem import LocalProblem, Pattern, blank_tallies, blank_users, local_problem
 
+_CACHED_ITEMS = 2**18
+_AHEAD = 32  # items on their way from memory while one is weighed
+
 
 class Problem(NamedTuple):
     """Minimise, for each item j, (x_j - X w)' U (x_j - X w) / 2 + w' diag(ridge) w / 2 + lasso |w| with w_j = 0."""
@@ -99,6 +102,10 @@ def _count_together(
         prefetch(items, np.int64(starts[soon]))
         prefetch(items, np.int64(starts[soon]) + 16)
         prefetch(users, np.int64(soon))
+        following = fans[min(turn + 1, len(fans) - 1)]
+        if len(together) > _CACHED_ITEMS:
+            for entry in range(starts[following], starts[following + 1]):
+                prefetch(together, np.int64(items[entry]))
         weight = users[user].weight
         for entry in range(starts[user], starts[user + 1]):
             other = items[entry]
@@ -116,6 +123,7 @@ def _choose(
     # A float's leading bits are its logarithm, so they serve as the buckets of a counting sort.
     closeness = np.empty(len(touched), np.float32)
     for position, other in enumerate(touched):
+        prefetch(norms, np.int64(touched[min(position + _AHEAD, len(touched) - 1)]))
         closeness[position] = together[other] ** 2 / norms[other] if together[other] > problem.lasso else 0
         together[other] = 0
     bits = closeness.view(np.int32)
@@ -137,8 +145,10 @@ def _choose(
     count = 0
     budget = problem.budgets[item]
     for other in ordered:
+        if count == problem.neighbours[item]:
+            break
         cost = np.int64(item_starts[other + 1] - item_starts[other])
-        if cost <= budget and count < problem.neighbours[item]:
+        if cost <= budget:
             ordered[count] = other
             count += 1
             budget -= cost
