@@ -16,7 +16,7 @@ from gcvqae.models.hybrid.sources import squash
 class Feature(NamedTuple):
     group: str
     values: Callable[[Candidates], Array]  # rows x places, or a column
-    needs: tuple[str, ...] = ()  # sources, item facts, or any of "past", "order", "no order", "kinds" and "attributes"
+    needs: tuple[str, ...] = ()  # sources, item facts, or what `HybridScorer.features` says of the log
 
 
 def _log(values: Array) -> Array:
@@ -26,6 +26,17 @@ def _log(values: Array) -> Array:
 def _history_popularity(candidates: Candidates) -> Array:
     likes = candidates.evidence.likes
     return (likes.row_sums(pick(candidates.tables.log_counts, likes.columns)) / at_least(likes.lengths, 1))[:, None]
+
+
+def _history_trend(candidates: Candidates) -> Array:
+    """Whether the user takes what is rising or what is fading, as their recent items tell."""
+    likes, trends = candidates.evidence.likes, candidates.tables.facts["trend_long"]
+    total = likes.row_sums(likes.values * pick(trends, likes.columns))
+    return (total / at_least(likes.row_sums(likes.values), 1e-6))[:, None]
+
+
+def _shared_trend(candidates: Candidates) -> Array:
+    return _history_trend(candidates) * candidates.tables.facts["trend_long"][candidates.items]
 
 
 def _signal(group: str, source: str) -> Feature:
@@ -90,6 +101,8 @@ FEATURES = {
     **{f"alike_{name}": _cosine(place) for place, name in enumerate(WEIGHTINGS[:N_PROFILES])},
     "borrowed": _signal("attributes", "borrowed"),
     **{f"item_{name}": _fact(name) for name in FACTS},
+    "history_trend": Feature("item", _history_trend, ("timed sequences",)),
+    "shared_trend": Feature("item", _shared_trend, ("timed sequences",)),
     **{name: _own(place, name) for place, name in enumerate(OWN)},
     **{f"user_{name}": _user(place) for place, name in enumerate(USER)},
 }

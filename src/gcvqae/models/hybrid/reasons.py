@@ -26,7 +26,7 @@ def trend_contributions(
         for place, name in enumerate(ranker.features):
             if name == BASE_FEATURE:
                 values[:, place] -= in_blend * trends[candidates.items]
-            elif name.removeprefix("item_") in HALF_LIVES:
+            elif name.removeprefix("item_") in HALF_LIVES or name == "shared_trend":
                 values[:, place] = 0
         rows, places = np.nonzero(items[:, None] == to_numpy(candidates.items))
         losses[rows] = to_numpy(scores - ranker.scores(values))[0, places]

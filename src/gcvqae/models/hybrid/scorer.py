@@ -89,6 +89,7 @@ class HybridScorer(Scorer[Hybrid]):
             "past": self.past_reader is not None,
             "order": self.options.order != "none",
             "no order": self.options.order == "none",
+            "timed sequences": self.options.order == "times" and not self.options.baskets,
             "kinds": "kinds" in self.weights,
             "attributes": self.tables.attributes is not None,
         }
