@@ -164,3 +164,16 @@ def test_sampled_pairs_are_likes_and_no_like_is_used_as_a_negative():
     users, items, usable = PairSampler(histories.to_scipy(), "cpu").draw(500, Step(torch.Generator().manual_seed(0)))
     liked = torch.tensor(x)[users[:, :, None], items[:, None]] > 0
     assert liked[..., 0].all() and torch.equal(usable, ~liked[..., 1:])
+
+
+def test_an_items_predictability_is_a_mean_over_its_own_users():
+    x = (np.random.default_rng(0).random((40, 14)) < 0.4).astype(np.float32)
+    hybrid = gcvqae.train(csr_array(x), options_for("hybrid", {"width": 8}), epochs=2, device="cpu").scorer.model
+    table, scores = hybrid.item_vectors(), x @ hybrid.parts["smooth"].matrix.to_scipy().toarray()
+    users = x @ table
+    by_part = {
+        "network": 5 * users @ table.T / np.linalg.norm(users, axis=1, keepdims=True),
+        "smooth": np.sign(scores) * np.log1p(100 * abs(scores)),
+    }
+    for part, of_pairs in by_part.items():
+        np.testing.assert_allclose(hybrid.tables.facts[f"found_by_{part}"], (of_pairs * x).sum(0) / x.sum(0), atol=1e-4)
