@@ -1,10 +1,14 @@
 """How time and memory grow on synthetic logs: python benchmarks/scale.py FOLDER [JOB...]
 
-FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, default, timed, timed-small, catalogues,
+FOLDER keeps the logs and models, which take 9 GB. The jobs are growth, turns, default, timed, timed-small, catalogues,
 requests, first and users.
 """
 
+import os
+import signal
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,6 +33,18 @@ loaded = time.perf_counter()
 model.recommend(history=sys.argv[2:])["item_id"]
 print(loaded - started, time.perf_counter() - loaded)
 """
+_FIT_WHEN_WOKEN = """
+import os, signal, sys
+import gcvqae
+from gcvqae.training.run import running
+gcvqae.train(gcvqae.sample_shop(100), "sparse-ease", epochs=1)
+log = gcvqae.read(sys.argv[1]).grouped()
+log.liked
+with running(seed=0) as run:
+    os.kill(os.getpid(), signal.SIGSTOP)
+    gcvqae.models.SparseEASE().build_trainer(run).fit(log)
+    os._exit(0)
+"""
 
 
 def train(log: Path, model: str, *words: Any) -> tuple[Path, float, float]:
@@ -50,6 +66,30 @@ def growth() -> None:
             row(*(f"{count:,}" for count in (rows, *sizes)), name, *figures)
             last = epoch
             del model
+
+
+def in_turns() -> None:
+    """Two sizes of `sparse-ease` take turns on the cores, so that a machine whose speed drifts slows both alike."""
+    header("rows", "fit")
+    gcvqae.train(gcvqae.sample_shop(100), "sparse-ease", epochs=1)  # compiles the kernels
+    turns = {10**7: 1, 10**8: 12}  # seconds
+    command = sys.executable, "-c", _FIT_WHEN_WOKEN
+    fits = {rows: subprocess.Popen([*command, synthetic_log(FOLDER, rows)]) for rows in turns}
+    for fit in fits.values():
+        os.waitpid(fit.pid, os.WUNTRACED)
+    awake = dict.fromkeys(turns, 0.0)
+    while any(fit.poll() is None for fit in fits.values()):
+        for rows, fit in fits.items():
+            awake[rows] += timed(_wake_for, fit, turns[rows])[1]
+    for rows, fit in fits.items():
+        row(f"{rows:,}", "failed" if fit.returncode else f"{awake[rows]:.1f} s")
+
+
+def _wake_for(process: subprocess.Popen[bytes], seconds: float) -> None:
+    process.send_signal(signal.SIGCONT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    process.send_signal(signal.SIGSTOP)
 
 
 def default() -> None:
@@ -146,6 +186,7 @@ def many_users() -> None:
 
 JOBS = {
     "growth": growth,
+    "turns": in_turns,
     "default": default,
     "timed": with_times,
     "timed-small": lambda: with_times((10**6,)),
