@@ -168,6 +168,7 @@ def test_sampled_pairs_are_likes_and_no_like_is_used_as_a_negative():
 
 def test_an_items_predictability_is_a_mean_over_its_own_users():
     x = (np.random.default_rng(0).random((40, 14)) < 0.4).astype(np.float32)
+    x[:, 0] = 1
     hybrid = gcvqae.train(csr_array(x), options_for("hybrid", {"width": 8}), epochs=2, device="cpu").scorer.model
     table, scores = hybrid.item_vectors(), x @ hybrid.parts["smooth"].matrix.to_scipy().toarray()
     users = x @ table
