@@ -53,7 +53,7 @@ def _require_study(file: Path, name: FilePath) -> None:
     with file.open("rb") as stream:
         header = stream.read(100)
     if not is_study(header):
-        raise GcvqaeError(f"{name} exists and is not a study of this version's. Give another name, or delete it.")
+        raise GcvqaeError(f"{name} exists and is not a study. Give another name.")
 
 
 @contextmanager
