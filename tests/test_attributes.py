@@ -112,6 +112,20 @@ def test_a_column_that_comes_in_another_type_keeps_the_other_items_values(tags):
         gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": [[[1]]]}))
 
 
+def test_a_list_with_a_blank_member_keeps_its_others_as_text():
+    events = {"user_id": ["ana", "bob"], "item_id": ["x", "y"]}
+    old = gcvqae.train(events, "popular", items=pa.table({"item_id": ["x", "y"], "tags": [["a", None], None]}))
+    new = gcvqae.update(old, items=pa.table({"item_id": ["z"], "tags": ["c"]}))
+    assert new.item_attributes()["tags"] == ["a|", None, "c"]
+
+
+def test_a_comparison_on_a_column_of_bytes_is_refused():
+    events = {"user_id": ["ana", "bob"], "item_id": ["x", "y"]}
+    model = gcvqae.train(events, "popular", items=pa.table({"item_id": ["x", "y"], "photo": [b"\xff", b"\xfe"]}))
+    with pytest.raises(gcvqae.GcvqaeError, match="holds something else"):
+        model.recommend("ana", only="photo<5")
+
+
 def test_a_catalogue_with_text_that_is_not_text_is_refused_in_an_update(model):
     with pytest.raises(gcvqae.GcvqaeError):
         gcvqae.update(model, items=pa.table({"item_id": ["z"], "title": [b"\xff"]}))

@@ -61,7 +61,10 @@ def _as_text(column: pa.Array) -> pa.Array:
     text = pa.large_string()
     try:
         if pa.types.is_nested(column.type):
-            return pc.binary_join(column.cast(pa.large_list(text)), pa.scalar("|", text))
+            lists = column.cast(pa.large_list(text))
+            members = lists.values.fill_null("")  # or one blank member would blank its whole cell
+            lists = pa.LargeListArray.from_arrays(lists.offsets, members, mask=lists.is_null())
+            return pc.binary_join(lists, pa.scalar("|", text))
         return column.cast(text)
     except pa.ArrowException:
         raise GcvqaeError(

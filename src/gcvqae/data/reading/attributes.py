@@ -61,10 +61,10 @@ def numbers_in(column: pa.Array) -> np.ndarray | None:
     """float64 with NaN for a blank, or None if the column holds something else. Dates count in seconds."""
     if pa.types.is_nested(column.type):
         return None
-    numbers = None if pa.types.is_temporal(column.type) else numbers_or_none(column)
-    if numbers is not None:
-        return numbers
     try:
+        numbers = None if pa.types.is_temporal(column.type) else numbers_or_none(column)
+        if numbers is not None:
+            return numbers
         times = read_times(pa.chunked_array([column]), np.ones(len(column), bool), "", None)
     except (GcvqaeError, pa.ArrowException):
         return None
