@@ -59,9 +59,9 @@ class HybridTrainer(Trainer[Hybrid]):
         attempts: list[Options] = [SparseEASE(neighbours=_FEW_NEIGHBOURS), SparseEASE()]
         is_open = asked.passes is None
         if self.order != "none":
-            hurried = {"neighbours": min(given(self.options.neighbours), _FEW_NEIGHBOURS)} | (
-                {"passes": 1} if is_open else {}
-            )
+            hurried = {"neighbours": min(given(self.options.neighbours), _FEW_NEIGHBOURS)}
+            if is_open:
+                hurried["passes"] = 1
             attempts = [Repeat(order=self.order), attempts[0], asked.replace(**hurried), asked]
         elif is_open and 2 * given(self.options.passes) <= MOST_PASSES:
             attempts += [asked, asked.replace(passes=MOST_PASSES)]
