@@ -71,8 +71,8 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys):
     for kind, code in BLOCK.findall(text):
         assert kind in ("python", "sh", "text", "output")
         if kind == "output":  # its figures depend on the processor, so only its shape is held
-            shown = code.splitlines()
-            assert shown[0].split() == printed.splitlines()[-len(shown)].split()
+            assert code.split("\n")[0].split() == printed.split("\n")[0].split()
+            assert code.count("\n") == printed.count("\n")
         elif kind == "python":
             exec(code, names)
         elif kind == "sh":
