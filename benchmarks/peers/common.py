@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import csr_matrix, load_npz
 
 FOLDER, JOB, SETTINGS = Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
-TRAIN, HISTORY = (csr_matrix(load_npz(FOLDER / f"{name}.npz")) for name in ("train", "history"))
+TRAIN, HISTORY, TARGET = (csr_matrix(load_npz(FOLDER / f"{name}.npz")) for name in ("train", "history", "target"))
+Settings = dict[str, Any]
 
 
 def timed(action: Callable[[], Any]) -> tuple[Any, float]:

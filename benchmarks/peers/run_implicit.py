@@ -6,11 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import faiss
 import numpy as np
-import optuna
-from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, report, timed
+from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, Settings, report, timed
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
-from searching import Settings, best_settings
 from threadpoolctl import threadpool_limits
 
 threadpool_limits(1, "blas")  # as implicit advises
@@ -76,6 +74,9 @@ def fit(settings: Settings = SETTINGS) -> None:
 
 
 def search() -> None:
+    import optuna  # not at the top, where it would count in the server's memory
+    from searching import best_settings
+
     def suggest(trial: optuna.Trial) -> Settings:
         return {
             "factors": trial.suggest_categorical("factors", [32, 64, 128, 256]),

@@ -4,13 +4,12 @@ import os
 
 import irspack.recommenders
 import numpy as np
-from common import FOLDER, HISTORY, JOB, SETTINGS, TRAIN, best_unseen, report, timed
-from scipy.sparse import csr_matrix, load_npz
+from common import FOLDER, HISTORY, JOB, SETTINGS, TARGET, TRAIN, best_unseen, report, timed
 
 os.environ.setdefault("IRSPACK_NUM_THREADS_DEFAULT", str(os.cpu_count()))
 recommender, settings = getattr(irspack.recommenders, f"{JOB}Recommender"), SETTINGS
 if "trials" in settings:  # by Optuna, over its own ranges, and on the test users, which favours it
-    judge = irspack.EvaluatorWithColdUser(HISTORY, csr_matrix(load_npz(FOLDER / "target.npz")), cutoff=100)
+    judge = irspack.EvaluatorWithColdUser(HISTORY, TARGET, cutoff=100)
     settings, _ = recommender.tune(TRAIN, judge, n_trials=settings["trials"], tuning_random_seed=0)
 model, fit = timed(lambda: recommender(TRAIN, **settings).learn())
 np.save(FOLDER / "lists.npy", best_unseen(lambda rows: model.get_score_cold_user(HISTORY[rows])))

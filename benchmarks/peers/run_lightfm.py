@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import optuna
-from common import FOLDER, HISTORY, SETTINGS, TRAIN, best_unseen, report, timed
+from common import FOLDER, HISTORY, SETTINGS, TRAIN, Settings, best_unseen, report, timed
 from lightfm import LightFM
 from scipy.sparse import vstack
-from searching import Settings, best_settings
+from searching import best_settings
 
 EPOCHS = 20
 

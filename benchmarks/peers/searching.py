@@ -1,15 +1,10 @@
 """Optuna's search over a peer's settings. It is judged on the test users, which favours the peer."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import optuna
-from common import FOLDER
-from scipy.sparse import csr_matrix, load_npz
-
-TARGET = csr_matrix(load_npz(FOLDER / "target.npz"))
-Settings = dict[str, Any]
+from common import TARGET, Settings
 
 
 def best_settings(
