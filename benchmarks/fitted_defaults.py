@@ -1,4 +1,4 @@
-"""The search behind the defaults that follow a log: python benchmarks/fitted_defaults.py LOG MODEL [--items FILE]
+"""A search around the defaults that follow a log: python benchmarks/fitted_defaults.py LOG MODEL [--items FILE]
 
 It moves one option at a time away from its default, and judges on the validation of `train`. Give training logs only.
 """
