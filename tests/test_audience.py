@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import gcvqae
 from gcvqae.models import GCVQAE, Content
 from gcvqae.scoring import lookups
-from gcvqae.scoring.audience import finder, regression
+from gcvqae.scoring.audience import features, finder, regression
 from gcvqae.scoring.audience.features import N_FEATURES
 
 
@@ -39,14 +39,20 @@ def test_past_buyers_can_be_left_out(shop):
     assert several["rank"] == [1, 2, 3] * 2 and several["user_id"][3:] == model.audience("rug", 3)["user_id"]
 
 
+def test_blocks_of_users_change_no_chance(shop, monkeypatch):
+    whole = gcvqae.train(shop, "popular").audience("twine", 600)
+    monkeypatch.setattr(features, "_BLOCK_EVENTS", 500)
+    assert list(gcvqae.train(shop, "popular").audience("twine", 600)) == list(whole)
+
+
 def test_the_regression_is_scikit_learns(monkeypatch):
     monkeypatch.setattr(regression, "_RIDGE", 1e-6)
     random = np.random.default_rng(0)
-    features, counts = random.normal(size=(4000, N_FEATURES)), random.integers(1, 5, 4000)
-    took = features[:, 3] - 1 > random.logistic(size=4000)
-    expected = LogisticRegression(C=1e6).fit(features, took, counts)
+    inputs, counts = random.normal(size=(4000, N_FEATURES)), random.integers(1, 5, 4000)
+    took = inputs[:, 3] - 1 > random.logistic(size=4000)
+    expected = LogisticRegression(C=1e6).fit(inputs, took, counts)
     np.testing.assert_allclose(
-        regression._fitted(features, took, counts), [*expected.coef_[0], *expected.intercept_], atol=0.01
+        regression._fitted(inputs, took, counts), [*expected.coef_[0], *expected.intercept_], atol=0.01
     )
 
 

@@ -11,6 +11,7 @@ from gcvqae.data.histories import Histories
 from gcvqae.data.order import Order, opens_basket
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.jit import kernel
+from gcvqae.support.threads import spans
 
 AGE_STEPS = 256  # an event's age is the share of events that came later, in so many steps
 N_USER_FEATURES, N_FEATURES = 8, 19
@@ -21,10 +22,26 @@ _SHORT, _MIDDLING, _LONG = (
 _ACTIVITY, _REPEATS, _BASKETS = 0, 1, 2  # places among a user's features
 _EXPECTATIONS = slice(2)  # for such an item, these features are the log of the user's activity times their taste
 _MOST_FANS = 4000
+_BLOCK_EVENTS = 1 << 20
 
 
 def population_arrays(histories: Histories, order: Order, ages: np.ndarray, is_goal: np.ndarray) -> Arrays:
-    """All that takes a pass over every event."""
+    """All that takes a pass over every event. The pass takes much memory for each, so it goes a block at a time."""
+    users, reach = [], np.zeros(histories.n_items)
+    for first, last in spans(len(histories), 1 + len(ages) // _BLOCK_EVENTS):
+        block, events = histories.take(slice(first, last)), slice(histories.starts[first], histories.starts[last])
+        users.append(_user_features(block, order, ages[events], is_goal[events]))
+        reach += np.bincount(block.item_indices, block.lengths[block.event_rows], histories.n_items)
+    goals_by_age = np.bincount(ages[is_goal], minlength=AGE_STEPS)
+    return {
+        "ages": ages,
+        "users": np.concatenate(users),
+        "reach": reach.astype(np.float32),
+        "totals": np.array([goals_by_age @ decay + 1 for decay in (_SHORT, _LONG)], np.float32),
+    }
+
+
+def _user_features(histories: Histories, order: Order, ages: np.ndarray, is_goal: np.ndarray) -> np.ndarray:
     rows, n_users = histories.event_rows, len(histories)
     is_first = opens_basket(histories, order)
     n_baskets = np.bincount(rows[is_first], minlength=n_users)
@@ -46,12 +63,7 @@ def population_arrays(histories: Histories, order: Order, ages: np.ndarray, is_g
         padded_ages[histories.starts[:-1]] + 0.05,
         padded_ages[histories.starts[1:] - 1] + 0.02,
     ]
-    return {
-        "ages": ages,
-        "users": np.log(np.stack(users, 1), dtype=np.float32),
-        "reach": np.bincount(histories.item_indices, histories.lengths[rows], histories.n_items).astype(np.float32),
-        "totals": np.array([decay[ages[is_goal]].sum() + 1 for decay in (_SHORT, _LONG)], np.float32),
-    }
+    return np.log(np.stack(users, 1), dtype=np.float32)
 
 
 class ItemEvents(NamedTuple):

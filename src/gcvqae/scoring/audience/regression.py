@@ -15,19 +15,19 @@ _RIDGE, _NEWTON_STEPS = 2.0, 12
 
 def audience_arrays(log: Log) -> Arrays:
     histories, is_goal = log.histories, log.are_goals()
-    # With no order, the events that stand for the future are drawn at random.
-    shares = _scattered(len(log)) if log.order == "none" else ages(histories, log.order)
-    event_ages = (shares * AGE_STEPS).astype(np.uint8)
     is_sampled = np.arange(len(histories)) % (1 + len(log) // _SAMPLED_EVENTS) == 0
-    events = is_sampled[log.user_indices]
+    events = np.flatnonzero(is_sampled[log.user_indices])
+    if log.order == "none":  # the events that stand for the future are then drawn at random
+        event_ages, sample_ages = np.zeros(len(log), np.uint8), _in_steps(_scattered(events))
+    else:
+        event_ages = _in_steps(ages(histories, log.order))
+        sample_ages = event_ages[events]
     sample = histories.take(np.flatnonzero(is_sampled))
     windows = [
-        _examples(sample, log.order, event_ages[events], is_goal[events], _WINDOW_STEPS * window)
+        _examples(sample, log.order, sample_ages, is_goal[events], _WINDOW_STEPS * window)
         for window in range(1, _N_WINDOWS + 1)
     ]
     weights = _fitted(*map(np.concatenate, zip(*windows, strict=True)))
-    if log.order == "none":
-        event_ages[:] = 0
     return population_arrays(histories, log.order, event_ages, is_goal) | {"weights": weights}
 
 
@@ -36,9 +36,13 @@ def chances(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -(features @ weights[:-1] + weights[-1])))
 
 
-def _scattered(count: int) -> np.ndarray:
+def _in_steps(shares: np.ndarray) -> np.ndarray:
+    return (shares * AGE_STEPS).astype(np.uint8)
+
+
+def _scattered(places: np.ndarray) -> np.ndarray:
     """Evenly from 0 to 1, within any run of them too."""
-    return np.arange(count) * (5**0.5 - 1) / 2 % 1
+    return places * (5**0.5 - 1) / 2 % 1
 
 
 def _examples(
