@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from gcvqae.evaluation.metrics import Evaluation
 
 _SAMPLED_USERS = 5000
-_STAND_INS = 5
 
 
 class Recommender:
@@ -274,7 +273,7 @@ class Recommender:
         indices, k = self.resolver.item_indices(items), whole_number(k)
         finder = self.lookups.audience
         include_seen = finder.has_repeats if include_seen is None else include_seen
-        found = [finder.audience(item, self._stand_ins(item), k, include_seen) for item in indices.tolist()]
+        found = [finder.audience(item, self.lookups.stand_ins(item), k, include_seen) for item in indices.tolist()]
         return self._result(tables.audience_columns(self.log, indices, found))
 
     @holds_off_forks
@@ -450,14 +449,6 @@ class Recommender:
         batch = UserBatch(pa.array(np.arange(len(indices))), each_alone)
         filters = Filters(self.resolver, batch, limits._replace(standing_deny=self._standing_deny))
         return filters.lists(lists_of, filters.queries(batch), min(whole_number(k), len(self.catalogue)))
-
-    def _stand_ins(self, item: int) -> np.ndarray:
-        """For an item that is new, the items most like it."""
-        if self.scorer.item_counts[item] or not self.scorer.is_known[item]:
-            return np.empty(0, np.int64)
-        alone = Queries(Histories.of_items([np.array([item])], len(self.catalogue)), self.scorer.item_counts > 0)
-        (found,) = top_lists(self.lookups.item_similarity, alone, _STAND_INS).items
-        return found[found != NO_ITEM]
 
     def _list_columns(self, request: ListRequest, batch: UserBatch) -> Columns:
         lists_of = partial(varied_lists, self.scorer, variety=request.variety)

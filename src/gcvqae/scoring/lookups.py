@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from gcvqae.data.histories import Histories
 from gcvqae.io.saved_model import unusable_refused
-from gcvqae.kernels.arrays import Arrays
+from gcvqae.kernels.arrays import NO_ITEM, Arrays
 from gcvqae.scoring import similarity
 from gcvqae.scoring.fallback import WithFallback
 from gcvqae.scoring.index import uses_shortlists
 from gcvqae.scoring.requests import IdResolver
 from gcvqae.scoring.search import ItemSearch
+from gcvqae.scoring.top_lists import Queries, top_lists
 from gcvqae.scoring.user_index import UserIndex, user_index_arrays
 from gcvqae.scoring.weights import Weights
 
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 
 MANY_USERS = 100_000  # from here on, their indexes take seconds to build, and are saved
 USER_PARTS = "user_index.", "audience_index."  # of the weights
+_STAND_INS = 5
 
 
 class Lookups:
@@ -37,6 +42,15 @@ class Lookups:
     @cached_property
     def item_similarity(self) -> WithFallback:
         return similarity.item_similarity(self.scorer)
+
+    def stand_ins(self, item: int) -> np.ndarray:
+        """For an item that is new, the items most like it."""
+        counts = self.scorer.item_counts
+        if counts[item] or not self.scorer.is_known[item]:
+            return np.empty(0, np.int64)
+        alone = Histories.of_items([np.array([item])], len(counts))
+        (found,) = top_lists(self.item_similarity, Queries(alone, counts > 0), _STAND_INS).items
+        return found[found != NO_ITEM]
 
     @cached_property
     def together(self) -> "Together":
