@@ -220,3 +220,12 @@ def test_a_typed_time_of_day_is_added_but_no_duration_and_none_twice():
     morning = datetime(2024, 1, 31, 9, 30)
     assert hours(morning.date(), morning.time()) == hours(morning, morning.time()) == 9.5
     assert hours(morning.date(), 45) == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "lengths"),
+    [("", ("3:45", "4:05")), ("", ("12:45", "48:05")), ("user,item,date,time\n", ("3:45", "48:05"))],
+)
+def test_lengths_of_plays_are_no_times_of_day(write, header, lengths):
+    log = read(write(f"{header}ana,rug,2024-01-31,{lengths[0]}\nana,mug,2024-01-31,{lengths[1]}\n"))
+    assert (log.times % 86400).tolist() == [0, 0]

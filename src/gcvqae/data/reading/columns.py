@@ -12,6 +12,7 @@ from gcvqae.errors import GcvqaeError
 
 _DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
+_DURATION = re.compile(r"\d:\d\d")  # as of a song; few logs have most of their events before ten in the morning
 _UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
 _OTHER_LAYOUTS = " If each item has a column, add --layout wide. If a row lists items, add --layout lists or baskets."
 
@@ -144,7 +145,7 @@ def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: lis
     times = [p for p in _free(table, chosen) if mostly(p, _DATE.fullmatch) or mostly(p, _UNIX_TIME.fullmatch)]
     if times and "time" in open_roles:
         chosen["time"] = times[0]
-    clocks = [place for place in _free(table, chosen) if mostly(place, _CLOCK.fullmatch)]
+    clocks = [p for p in _free(table, chosen) if mostly(p, _CLOCK.fullmatch) and not mostly(p, _DURATION.fullmatch)]
     if clocks and "time" in chosen:
         chosen["clock"] = clocks[0]
     rest = [place for place in _free(table, chosen) if place not in times and place > chosen.get("item", 0)]

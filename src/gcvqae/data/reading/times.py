@@ -45,7 +45,11 @@ def with_time_of_day(dates: np.ndarray, clock: pa.ChunkedArray) -> np.ndarray:
     if (dates[~np.isnan(dates)] % _DAY).any() or pa.types.is_nested(clock.type):
         return dates
     labels = encode(clock)
-    parts = pc.extract_regex(pc.utf8_trim_whitespace(labels.text().fill_null("")), _PARTS)
+    text = pc.utf8_trim_whitespace(labels.text().fill_null(""))
+    parts = pc.extract_regex(text, _PARTS)
+    is_duration = pc.and_(pc.match_substring(text, ":"), pc.equal(parts.field("hour"), ""))  # such as 45:10
+    if labels.rows(is_duration).mean() > _MOST_STRAYS:
+        return dates
     return dates + _since_midnight(parts)[labels.indices]
 
 
