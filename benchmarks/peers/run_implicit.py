@@ -66,11 +66,16 @@ def test_lists(model: AlternatingLeastSquares) -> np.ndarray:
     return model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0]
 
 
-def fit(settings: Settings = SETTINGS) -> None:
+def judged(settings: Settings) -> AlternatingLeastSquares:
     model, seconds = timed(lambda: fitted(settings))
-    model.save(FOLDER / "als.npz")
     np.save(FOLDER / "lists.npy", test_lists(model))
     report(fit=seconds)
+    return model
+
+
+def fit() -> None:
+    """The jobs that rank and serve use this model."""
+    judged(SETTINGS).save(FOLDER / "als.npz")
 
 
 def search() -> None:
@@ -85,7 +90,7 @@ def search() -> None:
             "iterations": trial.suggest_int("iterations", 3, 15, log=True),
         }
 
-    fit(best_settings(lambda settings: test_lists(fitted(settings)), suggest, SETTINGS["trials"]))
+    judged(best_settings(lambda settings: test_lists(fitted(settings)), suggest, SETTINGS["trials"]))
 
 
 def seconds_for_everyone(ranker: Ranker) -> float:
