@@ -22,7 +22,8 @@ IALS = {
 SLIM = {"ml-1m": 0.03, "lastfm": 0.03, "gowalla": 0.005}
 EDLAE = {"ml-1m": [(100, 0.5), (300, 0.3), (300, 0.5)], "lastfm": [(50, 0.5)], "amazon-beauty": [(50, 0.5)]}
 SEARCHED = {"implicit ALS": ("implicit", "search"), "LightFM WARP": ("lightfm", "search")}
-SEARCHED |= {f"irspack {name}": ("irspack", name) for name in ("RP3beta", "IALS", "EDLAE")}
+SEARCHED |= {f"irspack {name}": ("irspack", name) for name in ("RP3beta", "IALS", "SLIM", "EDLAE")}
+MOST_SEARCHED_ITEMS = {"EDLAE": 5000, "SLIM": 20_000}  # beyond these, a search takes hours
 
 
 def defaults(split: Split) -> None:
@@ -56,12 +57,10 @@ def peers(split: Split) -> None:
 
 
 def searched_peers(split: Split) -> None:
-    """A dense model is searched only on a small catalogue."""
-    header("after 30 trials", "NDCG@100", "one fit")
+    header("after 30 trials", "NDCG@100")
     for label, (peer, job) in SEARCHED.items():
-        if job != "EDLAE" or len(split.train.items) < 5000:
-            found = run_peer(peer, split, job, trials=30)
-            row(label, found["ndcg@100"], f"{found['fit']:.1f} s")
+        if len(split.train.items) <= MOST_SEARCHED_ITEMS.get(job, np.inf):
+            row(label, run_peer(peer, split, job, trials=30)["ndcg@100"])
 
 
 def parts_of(hybrid: gcvqae.Recommender) -> dict[str, gcvqae.Recommender]:

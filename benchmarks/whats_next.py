@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from harness import WORK, Split, header, measured, row, run_peer, timed
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, save_npz
 
 import gcvqae
 from gcvqae.data.matrix import binary_matrix, keep_entries
@@ -30,6 +30,7 @@ from gcvqae.evaluation.metrics import find_hits
 from gcvqae.kernels.arrays import NO_ITEM
 from gcvqae.kernels.sparse import SparseRows
 from gcvqae.kernels.top_k import top_entries
+from gcvqae.models.content.features import item_features
 from gcvqae.models.hybrid import recipes
 from gcvqae.models.hybrid.examples import Examples
 from gcvqae.models.hybrid.features import FEATURES
@@ -212,6 +213,22 @@ def sasrec(split: NextSplit) -> None:
     row("RecTools SASRec", targets.judge(model.scorer, lists, [10])["ndcg@10"], f"{seconds:.0f} s")
 
 
+def lightfm(split: NextSplit) -> None:
+    """Lists of new items alone. LightFM gets the features that our models get."""
+    header("model", "NDCG@10", "fit")
+    for name in ("hybrid", "content"):
+        model = split.model(name)
+        row(name, split.ndcg(model), f"{model.report.seconds:.0f} s")
+    peers = Split(split.folder.name, split.folder, split.models)
+    history = under_items(model.resolver.read(split.folder / "history.csv"), model.catalogue)
+    save_npz(peers.arrays / "likes.npz", history.liked)
+    save_npz(peers.arrays / "features.npz", item_features(model.catalogue))
+    seconds = run_peer("lightfm", peers, "new-items", no_components=128)["fit"]
+    targets = split.targets(model, repeats=False)
+    lists = np.load(peers.arrays / "new_item_lists.npy")[targets.users]
+    row("LightFM", targets.judge(model.scorer, lists, [10])["ndcg@10"], f"{seconds:.0f} s")
+
+
 def films(split: NextSplit) -> None:
     """Its train.csv is MovieLens' whole ratings.csv. Each of the 500 most liked films is a history of one."""
     model = gcvqae.train(split.train)
@@ -288,6 +305,7 @@ JOBS = {
     "audience": (audiences, TIMED),
     "together": (together, "retail-future,journey-future"),
     "sasrec": (sasrec, "beauty-next"),
+    "lightfm": (lightfm, "beauty-cold"),
 }
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

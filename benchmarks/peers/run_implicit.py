@@ -66,21 +66,16 @@ def test_lists(model: AlternatingLeastSquares) -> np.ndarray:
     return model.recommend(np.arange(HISTORY.shape[0]), HISTORY, 100, recalculate_user=True)[0]
 
 
-def judged(settings: Settings) -> AlternatingLeastSquares:
-    model, seconds = timed(lambda: fitted(settings))
+def fit() -> None:
+    model, seconds = timed(lambda: fitted(SETTINGS))
+    model.save(FOLDER / "als.npz")
     np.save(FOLDER / "lists.npy", test_lists(model))
     report(fit=seconds)
-    return model
-
-
-def fit() -> None:
-    """The jobs that rank and serve use this model."""
-    judged(SETTINGS).save(FOLDER / "als.npz")
 
 
 def search() -> None:
     import optuna  # not at the top, where it would count in the server's memory
-    from searching import best_settings
+    from searching import best_lists
 
     def suggest(trial: optuna.Trial) -> Settings:
         return {
@@ -90,7 +85,11 @@ def search() -> None:
             "iterations": trial.suggest_int("iterations", 3, 15, log=True),
         }
 
-    judged(best_settings(lambda settings: test_lists(fitted(settings)), suggest, SETTINGS["trials"]))
+    def in_one_stage(settings: Settings) -> list[np.ndarray]:
+        return [test_lists(fitted(settings))]
+
+    np.save(FOLDER / "lists.npy", best_lists(in_one_stage, suggest, SETTINGS["trials"], optuna.pruners.NopPruner()))
+    report()
 
 
 def seconds_for_everyone(ranker: Ranker) -> float:
