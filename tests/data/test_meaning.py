@@ -229,3 +229,13 @@ def test_a_typed_time_of_day_is_added_but_no_duration_and_none_twice():
 def test_lengths_of_plays_are_no_times_of_day(write, header, lengths):
     log = read(write(f"{header}ana,rug,2024-01-31,{lengths[0]}\nana,mug,2024-01-31,{lengths[1]}\n"))
     assert (log.times % 86400).tolist() == [0, 0]
+
+
+def test_a_first_row_with_a_date_is_no_header(write):
+    log = read(write("u1,mug,2024-01-31\nu2,item2,2024-02-01\nu1,item2,2024-02-02\n"))
+    assert set(log.items.values.to_pylist()) == {"item2", "mug"} and len(log) == 3
+
+
+def test_a_spreadsheets_day_numbers_are_times_with_no_header_too(write):
+    log = read(write("ana,rug,45322\nana,mug,45323\nbob,rug,45323\n"))
+    assert log.describe()["time"]["first"].startswith("2024-01-31") and log.weights is None

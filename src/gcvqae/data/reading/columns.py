@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from gcvqae.data.reading.names import EVENT_VALUE, REVIEW_TEXT, ROLES, TIME_OF_DAY, name_fit, plain
 from gcvqae.data.reading.options import ReadOptions, flag
-from gcvqae.data.reading.shape import is_number
+from gcvqae.data.reading.shape import is_date, is_number
 from gcvqae.data.reading.table import RawTable, shown
 from gcvqae.errors import GcvqaeError
 
-_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
 _DURATION = re.compile(r"\d:\d\d")  # as of a song; few logs have most of their events before ten in the morning
 _UNIX_TIME = re.compile(r"([3-9]\d\d|[12][,.\s]?\d{3})([,.\s]?\d{3}){2,5}([.,]\d+)?|\d\.\d+[eE]\+?0?[89]")
+_SHEETS_DAY = re.compile(r"(3[6-9]|4\d)\d{3}([.,]\d+)?")  # from 1998 to 2036
 _OTHER_LAYOUTS = " If each item has a column, add --layout wide. If a row lists items, add --layout lists or baskets."
 
 
@@ -139,10 +139,11 @@ def _choose_by_position(table: RawTable, chosen: dict[str, int], open_roles: lis
 
     for role in ("user", "item"):
         if role in open_roles:
-            undated = [place for place in _free(table, chosen) if not mostly(place, _DATE.fullmatch)]
+            undated = [place for place in _free(table, chosen) if not mostly(place, is_date)]
             if undated:
                 chosen[role] = undated[0]
-    times = [p for p in _free(table, chosen) if mostly(p, _DATE.fullmatch) or mostly(p, _UNIX_TIME.fullmatch)]
+    looks_of_times = is_date, _UNIX_TIME.fullmatch, _SHEETS_DAY.fullmatch
+    times = [place for place in _free(table, chosen) if any(mostly(place, look) for look in looks_of_times)]
     if times and "time" in open_roles:
         chosen["time"] = times[0]
     clocks = [p for p in _free(table, chosen) if mostly(p, _CLOCK.fullmatch) and not mostly(p, _DURATION.fullmatch)]

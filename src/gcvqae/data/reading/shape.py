@@ -12,6 +12,7 @@ from gcvqae.errors import EmptyLogError
 _SEPARATORS = ("\t", "::", ";", ",", "|")
 _HEADER_ROWS = 30
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
+_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4})([ T]\d\d?:.*)?")
 _DIGIT = re.compile(r"\d")
 _REMARK = re.compile("#( |$)|```|sep=")
 _MARK = re.compile("(?i)|true|false|yes|no|n/?a|nan|x")
@@ -32,6 +33,10 @@ class Shape:
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
 
 
 def find_shape(head: str, options: ReadOptions, one_column: bool = False) -> Shape:
@@ -192,7 +197,7 @@ def _is_header(row: list[str], below: Rows, options: ReadOptions) -> bool:
         return True
     if _names_an_id(names):
         return True
-    if not below:
+    if not below or any(map(is_date, row)):
         return False
     # Names rarely hold digits, so a column that has them in nearly every row but the first is a named one.
     if all(map(_DIGIT.search, names)):
