@@ -52,6 +52,10 @@ def test_foreign_files_are_refused(path):
         gcvqae.load(path.parent)
 
 
+def titles_of(offsets):
+    return {"titles/offsets": offsets, "titles/bytes": np.zeros(1, np.uint8)}
+
+
 def test_a_newer_format_asks_for_an_upgrade(path):
     rewrite(path, lambda metadata, arrays: metadata.update(format_version="3"))
     with pytest.raises(gcvqae.GcvqaeError, match=r"format version 3.*Upgrade"):
@@ -66,6 +70,9 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         lambda metadata, arrays: arrays["events/item_indices"].fill(-5),
         lambda metadata, arrays: arrays["items/offsets"].__setitem__(2, 10**9),
         lambda metadata, arrays: arrays["users/bytes"].fill(255),
+        lambda metadata, arrays: arrays.update(titles_of(np.zeros(1, np.int64))),
+        lambda metadata, arrays: arrays.update(titles_of(np.zeros((61, 2), np.int64))),
+        lambda metadata, arrays: arrays.update(titles_of(np.zeros(61))),
         lambda metadata, arrays: arrays.pop("weights/item_counts"),
         lambda metadata, arrays: arrays.update({"weights/item_counts": np.zeros(60)}),
         lambda metadata, arrays: metadata.update(model="os.system"),

@@ -24,6 +24,8 @@ def unpack(name: str, arrays: Arrays) -> pa.Array:
             raise ValueError(f"the {name} are not integers")
         return values
     offsets, characters = arrays[f"{name}/offsets"], arrays[f"{name}/bytes"]
+    if (offsets.ndim, offsets.dtype, characters.ndim, characters.dtype) != (1, np.int64, 1, np.uint8):
+        raise ValueError(f"the {name} are not text")
     is_filled = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
     buffers = [pa.py_buffer(part) for part in (is_filled, offsets, characters)]
     text = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

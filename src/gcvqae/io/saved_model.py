@@ -125,7 +125,8 @@ def from_tensors(
     items = _unpack_ids("items", arrays)
     titles = arrow_tensors.unpack("titles", arrays) if "titles/offsets" in arrays else None
     attributes = arrow_tensors.unpack_columns(arrays["attributes"]) if "attributes" in arrays else {}
-    if not len(items) or any(len(column) != len(items) for column in (titles or items, *attributes.values())):
+    columns = [column for column in (titles, *attributes.values()) if column is not None]
+    if not len(items) or any(len(column) != len(items) for column in columns):
         raise ValueError("its catalogue does not fit together")
     catalogue = Catalogue(items, titles, attributes)
     reading = Reading(**json.loads(metadata["reading"]))
