@@ -3,21 +3,25 @@ BIN := .venv/bin
 # Packages are compiled as they are first imported. Without that cache, each process of the tests compiles PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-services benchmark
+.PHONY: demo test lint pytest test-services benchmark
 
 demo: .venv/runtime
 	$(BIN)/gcvqae demo
 
-test: .venv/development
+test: lint pytest
+
+lint: .venv/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+pytest: .venv/development
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # These start PostgreSQL, MinIO, Spark and MLflow, so initdb, minio and java must be installed.
 test-services: .venv/services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/services
+	$(BIN)/pytest tests/services
 
 # make benchmark DATA=folder [JOBS="accuracy epochs"]
 benchmark: .venv/development
