@@ -13,6 +13,8 @@ import gcvqae
 from gcvqae.models import options_for, registry
 
 TINY = {"width": 8, "hidden": 8, "latent": 10, "factors": 4, "codes": 16, "neighbours": 8, "candidates": 20}
+TINY |= {"units": 8}
+QUARTER = 91 * 86_400
 
 
 def shop_events(shoppers, n_items):
@@ -31,9 +33,9 @@ def train(name, events, **reading):
 def freeze(folder, name, model, histories=True):
     path = model.save(folder / f"{name}.gcvqae", histories=histories)
     model = gcvqae.load(path)
-    queries = [{"history": model.items[:3], "k": 5}, {"history": [], "k": 2}]
+    queries = [{"history": model.items[3:6], "k": 5}, {"history": [], "k": 2}]
     if histories:
-        queries.append({"users": model.users[:2], "k": 5})
+        queries += [{"users": model.users[:2], "k": 5}, {"users": model.users[:1], "k": 5, "include_seen": True}]
     expected = {
         "options": model.options.model_dump(),
         "sizes": [len(model.users), len(model.items), len(model.log)],
@@ -46,11 +48,18 @@ def freeze(folder, name, model, histories=True):
 def freeze_all(folder):
     folder.mkdir()
     log, events = shop_events(150, 40)
+    item_ids = events["item_id"].unique()
+    random = np.random.default_rng(0)
+    vectors = random.random((len(item_ids), 8)).tolist()  # near ties could fall another way on another processor
+    described = {"items": pa.table({"item_id": item_ids, "title": item_ids, "vector": vectors})}
     for name in registry():
-        freeze(folder, name, train(name, events))
+        freeze(folder, name, train(name, events, **(described if name == "content" else {})))
+    freeze(folder, "hybrid-ordered", train("hybrid", events, ordered=True))
+    in_baskets = events | {"timestamp": (log.times - log.times % QUARTER).astype(np.int64)}
+    for name in ("hybrid", "gcvqae-next", "recent", "repeat"):
+        freeze(folder, f"{name}-timed", train(name, in_baskets))
     freeze(folder, "ease-by-users", train("ease", shop_events(10, 60)[1]))
     freeze(folder, "hybrid-shared", train("hybrid", events), histories=False)
-    random = np.random.default_rng(0)
     rich = {"user_id": log.user_indices, "item_id": log.item_indices, "title": events["item_id"]}
     rich |= {
         "rating": random.integers(2, 6, len(log)),
