@@ -92,6 +92,15 @@ def test_new_items_are_listed_explained_and_compared_by_their_attributes(model, 
     assert model.explain("c1-new0", history=["c0-1", "c1-1"], k=1)["because_of"] == ["c1-1"]
 
 
+@pytest.mark.parametrize("seed", [2, 7, 13, 19])
+def test_a_history_of_new_items_alone_gets_their_like_whatever_validation_chose(seed):
+    pairs = planted_pairs()
+    items = catalogue([*sorted({item for _, item in pairs}), *NEW])
+    model = gcvqae.train(table(pairs), SMALL, items=items, seed=seed)
+    lists = model.recommend(history={f"c{cluster}": [f"c{cluster}-new0"] for cluster in range(4)}, k=5)
+    assert [item[:2] for item in lists["item_id"]] == lists["user_id"]
+
+
 def test_a_catalogue_alone_adds_and_changes_items(model):
     changed = gcvqae.update(model, items={"item_id": ["launch", "c0-new0"], "aisle": ["aisle 3", "aisle 2"]})
     assert len(changed.items) == len(model.items) + 1 and len(changed.log) == len(model.log)

@@ -10,6 +10,7 @@ from gcvqae.kernels.arrays import (
     at_least,
     beside,
     namespace,
+    pick,
     pick_in_rows,
     row_minima,
 )
@@ -214,6 +215,11 @@ class HybridScorer(Scorer[Hybrid]):
         scores = ranker.scores(feature_values(candidates, ranker.features))
         if self.new_items and self.n_new:
             scores[:, candidates.n_picked : candidates.n_picked + self.n_new] += self.new_items.offset
+        if self.new_items and len(self.new_items.items):
+            # The ranker has met no history of new items alone, and the blend orders their lists better.
+            likes = candidates.evidence.likes
+            is_all_new = likes.row_sums(likes.values * pick(self.item_counts, likes.columns)) == 0
+            scores = namespace(scores).where(is_all_new[:, None], candidates.signal("blend"), scores)
         return candidates.log_shares(scores) + boosts
 
     @built_once

@@ -32,6 +32,7 @@ from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace
 
 _FEW_NEIGHBOURS = 30
+_TIE_BREAKING_WEIGHT = 1e-3
 _HORIZONS_PER_LOG = 12  # for a log that is too small to validate
 
 
@@ -188,8 +189,10 @@ class HybridTrainer(Trainer[Hybrid]):
         self.run.observer.check_time()
         alone = self._parts_alone(scorer, validation)
         unblended = {name: array for name, array in usual.items() if not name.startswith("blend.")}
+        # Of the parts, only the network can read a new item in a history.
+        for_new_items = {"network": _TIE_BREAKING_WEIGHT} if "borrowed.starts" in parts.arrays else {}
         for (name, part), evaluation in zip(self.parts.items(), alone.values(), strict=True):
-            choices.append((evaluation, unblended | blend_arrays({name: 1.0}), part.label))
+            choices.append((evaluation, unblended | blend_arrays(for_new_items | {name: 1.0}), part.label))
         evaluation, recipe, lone_part = max(choices, key=lambda choice: choice[0][DECIDING_METRIC])
         parts.trace.evaluations = {self.label: evaluation} | alone
         if lone_part:
