@@ -8,6 +8,7 @@ from logs import planted_catalogue, planted_pairs, table, timed, with_weights
 from sklearn.linear_model import LogisticRegression
 
 import gcvqae
+from gcvqae.kernels.arrays import to_numpy
 from gcvqae.models import GCVQAE, Content
 from gcvqae.scoring import lookups
 from gcvqae.scoring.audience import features, finder, regression
@@ -69,7 +70,7 @@ def test_the_codes_find_the_candidates(model, monkeypatch):
 
 @pytest.mark.parametrize("n_users", [1, 30])
 def test_similar_users_are_those_of_the_exact_vectors(model, n_users):
-    vectors = model.scorer.model.user_vectors(model.log.histories)
+    vectors = to_numpy(model.scorer.model.user_vectors(model.log.histories))
     cosines = np.corrcoef(np.hstack([vectors, -vectors]))[:n_users] - 2 * np.eye(n_users, len(vectors))
     found = model.similar_users(model.users[:n_users], 5)
     np.testing.assert_allclose(found["score"], -np.sort(-cosines)[:, :5].ravel(), atol=1e-4)

@@ -46,7 +46,7 @@ def test_finds_planted_structure(model):
 
 def test_survives_save_and_load(model, tmp_path):
     model.save(tmp_path / "m.gcvqae")
-    loaded = gcvqae.load(tmp_path / "m.gcvqae")
+    loaded = gcvqae.load(tmp_path / "m.gcvqae", device=str(model.device or "cpu"))
     assert loaded.options == model.options and loaded.report == model.report
     for query in ({"users": USERS}, {"history": ["c1-1", "c1-2"]}):
         assert list(loaded.recommend(**query)) == list(model.recommend(**query))

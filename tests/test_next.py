@@ -34,8 +34,8 @@ def walker(request):
 
 @pytest.fixture(scope="module")
 def shop_model(shop):
-    """With every default, unlike the one that other tests share."""
-    return gcvqae.train(shop)
+    """With every default, unlike the one that other tests share. Only a CPU takes shortlists."""
+    return gcvqae.train(shop, device="cpu")
 
 
 def test_order_decides_the_list(walker):
@@ -64,7 +64,7 @@ def test_an_update_learns_a_new_step_and_keeps_the_old_ones(walker):
 
 
 def test_training_and_scoring_take_the_same_running_sums(shop):
-    model = gcvqae.train(shop, GCVQAENext(**SMALL), epochs=1).scorer.model
+    model = gcvqae.train(shop, GCVQAENext(**SMALL), epochs=1, device="cpu").scorer.model
     history = shop.histories.take(np.array([3]))
     baskets = Baskets.of(history, "times").matrix.toarray()
     pooled = baskets @ model.table / np.sqrt(baskets.sum(1, keepdims=True))

@@ -34,7 +34,7 @@ def test_more_time_never_gives_a_worse_model_and_the_limit_holds(clock, options,
     shop, models = gcvqae.sample_shop(200), []
     for seconds in (0, 20, 1e6):
         started = clock.monotonic()
-        models.append(gcvqae.train(shop, options, minutes=seconds / 60))
+        models.append(gcvqae.train(shop, options, minutes=seconds / 60, device="cpu"))
         assert clock.monotonic() - started <= seconds + 12
     qualities = [model.report.validation[model.options.name]["ndcg@100"] for model in models]
     assert qualities == sorted(qualities) and qualities[0] < qualities[-1]
