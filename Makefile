@@ -30,14 +30,14 @@ benchmark: .venv/development
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/runtime: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+.venv/runtime: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/development: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+.venv/development: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/runtime
 
 .venv/services: .venv/development
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[postgres,delta,spark]" mlflow-skinny
+	$(BIN)/pip install --quiet --no-compile --editable ".[postgres,delta,spark]" mlflow-skinny
 	touch $@

@@ -34,6 +34,7 @@ REQUIREMENTS = {
     "rectools": ["rectools[torch]==0.19.*"],
 }
 BUILD_TOOLS = {"lightfm": ["pip<25", "setuptools<80", "wheel"]}  # its setup.py fails under PEP 517
+OLDER_PYTHON = dict.fromkeys(("lightfm", "recbole", "rectools"), "python3.11")  # they do not install on ours
 
 
 @cache
@@ -41,10 +42,9 @@ def peer_python(peer: str) -> Path:
     """Each peer has an environment of its own, installed from PyPI on first use."""
     folder = HERE.parent / ".peers" / peer
     if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        constraints = HERE.parent / "constraints.txt"
+        subprocess.run([OLDER_PYTHON.get(peer, sys.executable), "-m", "venv", folder], check=True)
         for words in filter(None, (BUILD_TOOLS.get(peer), REQUIREMENTS[peer])):
-            subprocess.run([folder / "bin/pip", "install", "-q", "-c", constraints, *words], check=True)
+            subprocess.run([folder / "bin/pip", "install", "-q", *words], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
 
@@ -61,7 +61,7 @@ def measured(*command: Any) -> tuple[str, float, float]:
     return output, time.perf_counter() - started, float(peak)
 
 
-def run_peer(peer: str, split: "Split", job: str, **settings: Any) -> dict[str, float]:
+def run_peer(peer: str, split: Split, job: str, **settings: Any) -> dict[str, float]:
     """Its timings, and the NDCG@100 of its lists if it made any."""
     lists = split.arrays / "lists.npy"
     lists.unlink(missing_ok=True)
@@ -99,7 +99,7 @@ class Split:
     models: Path
 
     @classmethod
-    def find(cls, data: Path, name: str, models: Path) -> "Split":
+    def find(cls, data: Path, name: str, models: Path) -> Split:
         """DATA/NAME holds a ready split, or the publisher's files, of which a fifth of the users are held out."""
         if (data / name / "target.csv").exists():
             return cls(name, (data / name).resolve(), models)

@@ -182,7 +182,7 @@ class Recommender:
         only: Any = None,
         except_: Any = None,
         max_per: Any = None,
-    ) -> "Evaluation":
+    ) -> "Evaluation":  # noqa: UP037 (its import waits, and inspect.signature must work meanwhile)
         """How well each target user's list finds their likes in `target`, ranking the whole catalogue.
 
         Lists come from `history` if given, and from the stored histories if not. A target that the user has
@@ -331,7 +331,7 @@ class Recommender:
         )
 
     @holds_off_forks
-    def with_titles(self, items: Any, **reading: Any) -> "Recommender":
+    def with_titles(self, items: Any, **reading: Any) -> Recommender:
         """The same model, with titles from a file or frame of item ids and titles."""
         from gcvqae.data.reading.catalogues import read_titles
 
@@ -342,7 +342,7 @@ class Recommender:
         catalogue = replace(self.catalogue, titles=given.describing(self.catalogue.ids).titles)
         return Recommender(self.saved.with_catalogue(catalogue), self.device, self.origin.including(files))
 
-    def denying(self, deny: Any) -> "Recommender":
+    def denying(self, deny: Any) -> Recommender:
         """For a server: the same model, which never lists what `deny` names. That is not saved or pickled with it."""
         denying = object.__new__(Recommender)
         vars(denying).update(vars(self))
@@ -399,7 +399,7 @@ class Recommender:
         )
 
     @holds_off_forks
-    def for_sharing(self) -> "Recommender":
+    def for_sharing(self) -> Recommender:
         """A copy with no users, and nothing that rests on fewer than five. Its last note says what it leaves out."""
         from gcvqae.scoring.shared_copy import shared_copy
 

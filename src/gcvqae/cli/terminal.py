@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _TABLE_ROWS = 500
 
 
-def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" = None, quiet: bool = False) -> "Log":
+def read_log(source: str, reading: dict[str, Any], model: Recommender | None = None, quiet: bool = False) -> Log:
     """Read, and account for every row. With a `model`, it is read as that model's training log was."""
     from gcvqae.data.public import PUBLIC_SETS, load_public
     from gcvqae.data.reading.events import read
@@ -43,7 +43,7 @@ def read_log(source: str, reading: dict[str, Any], model: "Recommender | None" =
     return log
 
 
-def say_columns(catalogue: "Catalogue") -> None:
+def say_columns(catalogue: Catalogue) -> None:
     from gcvqae.data.reading.attributes import kind_of
 
     made = ["titles = words"] * (catalogue.titles is not None)
@@ -51,13 +51,13 @@ def say_columns(catalogue: "Catalogue") -> None:
     say(f"Items: {len(catalogue):,}" + (f", with {', '.join(made)}" if made else ""))
 
 
-def say_unknown(role: str, given: list[str], known: "Ids") -> None:
+def say_unknown(role: str, given: list[str], known: Ids) -> None:
     unknown = [name for name, index in zip(given, known.find(given), strict=True) if index < 0]
     if unknown:
         say(f"The model does not know the {role}: {', '.join(unknown)}")
 
 
-def save(model: "Recommender", output: FilePath, histories: bool) -> None:
+def save(model: Recommender, output: FilePath, histories: bool) -> None:
     path = model.save(output, histories=histories)
     holds = "It holds every user's id and history; `gcvqae export` can write a copy without them, for sharing."
     say(f"Saved {path} ({path.stat().st_size / 1e6:,.1f} MB). {holds if histories else 'It holds no histories.'}")
@@ -83,7 +83,7 @@ def print_tables(tables: Iterable[TextTable]) -> None:
     sys.stdout.flush()
 
 
-def print_validation(model: "Recommender") -> None:
+def print_validation(model: Recommender) -> None:
     print_tables(model.report.tables())
     say(*model.report.notes)
 

@@ -17,7 +17,7 @@ class Baskets(NamedTuple):
     users: np.ndarray
 
     @classmethod
-    def of(cls, histories: Histories, order: Order) -> "Baskets":
+    def of(cls, histories: Histories, order: Order) -> Baskets:
         liking = histories.liking()
         is_first = opens_basket(liking, order)
         users = liking.event_rows[is_first]

@@ -21,23 +21,23 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def equals(self, other: "Catalogue") -> bool:
+    def equals(self, other: Catalogue) -> bool:
         mine, theirs = ([each.ids.values, each.titles, each.attributes] for each in (self, other))
         return mine == theirs
 
-    def take(self, indices: np.ndarray) -> "Catalogue":
+    def take(self, indices: np.ndarray) -> Catalogue:
         return self._rows(self.ids.take(indices), pa.array(indices))
 
-    def describing(self, ids: Ids) -> "Catalogue":
+    def describing(self, ids: Ids) -> Catalogue:
         """What this catalogue says of other ids."""
         places = self.ids.find(ids)
         return self._rows(ids, pa.array(places, mask=places == UNKNOWN))
 
-    def _rows(self, ids: Ids, places: pa.Array) -> "Catalogue":
+    def _rows(self, ids: Ids, places: pa.Array) -> Catalogue:
         titles = None if self.titles is None else self.titles.take(places)
         return Catalogue(ids, titles, {name: column.take(places) for name, column in self.attributes.items()})
 
-    def revised_by(self, newer: "Catalogue") -> "Catalogue":
+    def revised_by(self, newer: Catalogue) -> Catalogue:
         """The same items. Where `newer` has a value for one, that replaces the old."""
         newer = newer.describing(self.ids)
         attributes = self.attributes | {

@@ -20,7 +20,7 @@ class Histories(Events):
     users: np.ndarray | None = None  # each row's index in the training log, if the rows are those users' own
 
     @classmethod
-    def of_items(cls, rows: Sequence[np.ndarray], n_items: int) -> "Histories":
+    def of_items(cls, rows: Sequence[np.ndarray], n_items: int) -> Histories:
         """Likes with no times, from each row's item indices. Negative ones are left out."""
         rows = [row[row >= 0] for row in rows]
         if len(rows) == 1:
@@ -80,7 +80,7 @@ class Histories(Events):
             is_latest &= ~is_disliked
         return order[is_latest]
 
-    def liking(self) -> "Histories":
+    def liking(self) -> Histories:
         """The same rows, with only the events that are likes and were not taken back."""
         if self.likes is None or self.likes.all():
             return self
@@ -88,7 +88,7 @@ class Histories(Events):
         liked_pairs = np.append(pairs[self.liked_events], -1)
         return self.select(self.likes & (liked_pairs[liked_pairs[:-1].searchsorted(pairs)] == pairs))
 
-    def take(self, rows: np.ndarray | slice) -> "Histories":
+    def take(self, rows: np.ndarray | slice) -> Histories:
         """These rows. A negative one is empty."""
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
@@ -96,14 +96,14 @@ class Histories(Events):
         users = None if self.users is None else np.where(rows < 0, -1, self.users[rows])
         return self._with(starts, self.columns(events), users)
 
-    def select(self, wanted: np.ndarray) -> "Histories":
+    def select(self, wanted: np.ndarray) -> Histories:
         """The same rows, with only the events that `wanted` marks."""
         return self._with(starts_of(wanted)[self.starts], self.columns(wanted), self.users)
 
-    def _with(self, starts: np.ndarray, columns: Columns, users: np.ndarray | None) -> "Histories":
+    def _with(self, starts: np.ndarray, columns: Columns, users: np.ndarray | None) -> Histories:
         return Histories(starts=starts, n_items=self.n_items, users=users, kind_names=self.kind_names, **columns)
 
-    def followed_by(self, later: "Histories") -> "Histories":
+    def followed_by(self, later: Histories) -> Histories:
         """Each row's events, and then those of the same row of `later`. Events with no time happen NOW."""
         if later.times is None and self.times is not None:
             later = replace(later, times=np.full(len(later.item_indices), NOW))

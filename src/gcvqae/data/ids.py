@@ -39,7 +39,7 @@ class Ids:
         self._scans = 0
 
     @classmethod
-    def in_order(cls, distinct: pa.Array) -> tuple["Ids", np.ndarray]:
+    def in_order(cls, distinct: pa.Array) -> tuple[Ids, np.ndarray]:
         """Sort distinct ids, and give the index of each.
 
         Short before long puts digit strings in numeric order, so indices depend neither on the order of a log's rows
@@ -68,7 +68,7 @@ class Ids:
     def index_by_text(self) -> dict[str, int]:
         return dict(zip(self.text.to_pylist(), range(len(self)), strict=True))
 
-    def find(self, wanted: "Ids | Sequence[Any]") -> np.ndarray:
+    def find(self, wanted: Ids | Sequence[Any]) -> np.ndarray:
         """The index of each wanted id, or UNKNOWN. Only a whole number may shed a `.0` to match."""
         if isinstance(wanted, Ids):
             return self._find_by_scanning(wanted.text)
@@ -93,10 +93,10 @@ class Ids:
             found[missed] = _places(whole, self.text)
         return found
 
-    def take(self, indices: np.ndarray) -> "Ids":
+    def take(self, indices: np.ndarray) -> Ids:
         return Ids(self.values.take(indices))
 
-    def fits_type(self, others: "Ids") -> np.ndarray:
+    def fits_type(self, others: Ids) -> np.ndarray:
         """Which of `others` could stand among these ids, with no change to their type or spelling."""
         if not self.are_integers or others.values.type == self.values.type:
             return np.ones(len(others), bool)
@@ -107,7 +107,7 @@ class Ids:
             fits[place] = limits.min <= int(others.text[place].as_py()) <= limits.max
         return fits
 
-    def extended(self, added: "Ids", role: str) -> "Ids":
+    def extended(self, added: Ids, role: str) -> Ids:
         """These ids, then `added`. Integers stay integers and text stays text, or it is refused."""
         if not len(added):
             return self
@@ -119,7 +119,7 @@ class Ids:
             )
         return Ids(pa.concat_arrays([self.in_own_type(self), self.in_own_type(added)]))
 
-    def in_own_type(self, others: "Ids") -> pa.Array:
+    def in_own_type(self, others: Ids) -> pa.Array:
         return others.values.cast(self._widest_type)
 
     @property

@@ -64,14 +64,14 @@ class Log(Events):
         )
 
     @cached_property
-    def seen(self) -> "csr_array":
+    def seen(self) -> csr_array:
         """Users x items: a one for each pair that has an event."""
         from gcvqae.data.matrix import binary_matrix
 
         return binary_matrix(self.user_indices, self.item_indices, self.shape)
 
     @cached_property
-    def liked(self) -> "csr_array":
+    def liked(self) -> csr_array:
         """The same, less the pairs whose latest opinion is a dislike."""
         if self.likes is None:
             return self.seen
@@ -97,11 +97,11 @@ class Log(Events):
     def comes_in_baskets(self, order: Order) -> bool:
         return comes_in_baskets(self.histories, order)
 
-    def select(self, events: np.ndarray) -> "Log":
+    def select(self, events: np.ndarray) -> Log:
         """The chosen events, under the same ids and indices."""
         return replace(self, user_indices=self.user_indices[events], **self.columns(events))
 
-    def grouped(self, rows_break_ties: bool = False) -> "Log":
+    def grouped(self, rows_break_ties: bool = False) -> Log:
         """The events by user, oldest first, and before those any that have no time.
 
         Unless the rows are known to be in order, a like counts as later than a dislike of the same moment.
@@ -119,18 +119,18 @@ class Log(Events):
             order = order[np.lexsort(keys)]
         return replace(self.select(order), is_grouped=True)
 
-    def without_times(self) -> "Log":
+    def without_times(self) -> Log:
         """Each user's events keep their order, so the later opinion still wins."""
         return self if self.times is None else replace(self.grouped(), times=None)
 
-    def without_order(self) -> "Log":
+    def without_order(self) -> Log:
         """No model can tell when anything happened."""
         log = self.without_times()
         if not self.reading.ordered:
             return log
         return replace(log.grouped(), reading=self.reading.model_copy(update={"ordered": False}))
 
-    def without_cold_items(self) -> "Log":
+    def without_cold_items(self) -> Log:
         """The catalogue up to the last item that has an event."""
         n_items = int(self.item_indices.max(initial=0)) + 1
         return self if n_items >= len(self.items) else replace(self, catalogue=self.catalogue.take(np.arange(n_items)))

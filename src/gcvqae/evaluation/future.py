@@ -40,7 +40,7 @@ class Window(NamedTuple):
     train: Log
     tasks: dict[str, Targets]
 
-    def of_users(self, wanted: np.ndarray) -> "Window":
+    def of_users(self, wanted: np.ndarray) -> Window:
         tasks = {name: task.take(np.flatnonzero(wanted[task.users])) for name, task in self.tasks.items()}
         return Window(self.train, {name: task for name, task in tasks.items() if len(task)})
 

@@ -81,7 +81,7 @@ class Evaluation:
         header = ["metric", *(f"@{k}" for k in self.cutoffs)]
         return [TextTable(f"On {self.n_users:,} users (± one standard error)", header, rows)]
 
-    def by_user(self, users: np.ndarray) -> "Evaluation":
+    def by_user(self, users: np.ndarray) -> Evaluation:
         """Each user's lists averaged, in order of the users' numbers: only users are independent of each other."""
         _, places, counts = np.unique(users, return_inverse=True, return_counts=True)
         per_user = {name: np.bincount(places, values) / counts for name, values in self.per_user.items()}

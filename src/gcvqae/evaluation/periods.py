@@ -78,7 +78,7 @@ def _moment(cut: Any, log: Log) -> float:
     """It is read as a cell of the log's own column would be."""
     try:
         (moment,) = read_times(column_of([cut]), np.ones(1, bool), "cut", log.reading.date_order)
-    except (ValueError, TypeError, NotImplementedError):
+    except ValueError, TypeError, NotImplementedError:
         moment = math.nan
     if math.isnan(moment):
         raise GcvqaeError(f"--cut: write a date such as 2025-01-31 or '2025-01-31 18:00', not {str(cut)[:40]!r}.")

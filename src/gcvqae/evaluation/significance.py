@@ -1,7 +1,6 @@
 """Intervals, and paired tests between models that were judged on the same users."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -9,7 +8,6 @@ from scipy.special import stdtr, stdtrit
 from gcvqae.evaluation.metrics import standard_error
 
 LEVEL = 0.05
-Key = TypeVar("Key")
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:
@@ -31,7 +29,7 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     return float(2 * stdtr(len(differences) - 1, -t))
 
 
-def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+def holm[Key](p_values: Mapping[Key, float]) -> dict[Key, float]:
     """Corrected so that the chance of any false finding among them stays under the level."""
     corrected = {}
     highest = 0.0

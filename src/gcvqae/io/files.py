@@ -33,7 +33,7 @@ class Origin:
     interrupted: bool = False  # by Ctrl-C, in this process
     erases: bool = False  # whether it has forgotten what the working files beside those may still hold
 
-    def including(self, *sources: Any) -> "Origin":
+    def including(self, *sources: Any) -> Origin:
         """With these logs, paths and lists of them too. Anything else, such as ids or a frame, is passed over."""
         added = tuple(_files_in(sources))
         if not added:
@@ -41,13 +41,13 @@ class Origin:
         files = {(file, file.readers): file for file in self.files + added}
         return replace(self, files=tuple(files.values()))
 
-    def loaded(self, path: FilePath, checksum: str) -> "Origin":
+    def loaded(self, path: FilePath, checksum: str) -> Origin:
         model = place_of(path)
         places = {model.absolute(), model.resolve()}  # a link may come to point elsewhere
         origin = self.including(SourceFile.at(model))
         return replace(origin, based_on=self.based_on | places, checksums=self.checksums | {checksum})
 
-    def updated(self, *sources: Any) -> "Origin":
+    def updated(self, *sources: Any) -> Origin:
         return replace(self.including(*sources), based_on=self.based_on | self.saved_to)
 
     @property

@@ -48,7 +48,7 @@ def _own_metadata(path: Place) -> Metadata | None:
         header = file.read(min(int.from_bytes(start[:8], "little"), LARGEST_HEADER))
     try:
         metadata = json.loads(header).get("__metadata__")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {} if path.suffix == ".gcvqae" or f'"format":"{FORMAT}"'.encode() in header else None
     return metadata if isinstance(metadata, dict) and metadata.get("format") == FORMAT else None
 

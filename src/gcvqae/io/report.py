@@ -26,7 +26,7 @@ class TrainingReport(BaseModel):
     too_small_to_validate: bool = False
     interrupted: bool = False
 
-    def with_note(self, note: str) -> "TrainingReport":
+    def with_note(self, note: str) -> TrainingReport:
         return self if note in self.notes else self.model_copy(update={"notes": [*self.notes, note]})
 
     def tables(self) -> list[TextTable]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -37,7 +37,7 @@ class Taken(NamedTuple):
     indices: np.ndarray
 
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray | Taken
+type Column = pa.Array | pa.ChunkedArray | np.ndarray | Taken
 Columns = dict[str, Column]
 
 

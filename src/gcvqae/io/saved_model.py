@@ -35,7 +35,7 @@ class LazyLog:
         self._read: Callable[[], Log] | None = read
 
     @classmethod
-    def of(cls, log: Log) -> "LazyLog":
+    def of(cls, log: Log) -> LazyLog:
         return cls(lambda: log)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,7 +62,7 @@ class SavedModel:
     is_for_sharing: bool = False
     library_version: str = field(default=VERSION)  # of the library that wrote the file
 
-    def with_catalogue(self, catalogue: Catalogue) -> "SavedModel":
+    def with_catalogue(self, catalogue: Catalogue) -> SavedModel:
         """The same items under other titles or attributes."""
         return replace(self, catalogue=catalogue, log=LazyLog(lambda: replace(self.log.value, catalogue=catalogue)))
 

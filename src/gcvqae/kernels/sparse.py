@@ -57,14 +57,14 @@ class SparseRows:
         self.lengths = starts[1:] - starts[:-1] if lengths is None else lengths
 
     @staticmethod
-    def of(matrix: Any) -> "SparseRows":
+    def of(matrix: Any) -> SparseRows:
         """From a SciPy CSR matrix."""
         starts = np.require(matrix.indptr, np.int64, ["C", "W"])
         columns = np.require(matrix.indices, np.int32, ["C", "W"])
         return SparseRows(starts, columns, np.require(matrix.data, np.float32, ["C", "W"]), matrix.shape[1])
 
     @staticmethod
-    def of_ones(starts: np.ndarray, columns: np.ndarray, width: int) -> "SparseRows":
+    def of_ones(starts: np.ndarray, columns: np.ndarray, width: int) -> SparseRows:
         values = np.empty(len(columns), np.float32)
         values.fill(1)
         return SparseRows(starts, columns, values, width)
@@ -101,7 +101,7 @@ class SparseRows:
             starts = starts.astype(np.int32)
         return csr_array((values, columns, starts), shape=(len(self), self.width))
 
-    def transposed(self) -> "SparseRows":
+    def transposed(self) -> SparseRows:
         return SparseRows.of(self.to_scipy().T.tocsr())
 
     def with_values(self, values: Array) -> Self:
@@ -140,7 +140,7 @@ class SparseRows:
         parallel_spans(_dots, arrays, len(self), len(self.columns) * table.shape[1] / 8)
         return result
 
-    def add_product(self, other: "SparseRows", result: Array) -> Array:
+    def add_product(self, other: SparseRows, result: Array) -> Array:
         """result += self @ other."""
         _add_product(self.arrays, other.arrays, result)
         return result

@@ -59,7 +59,7 @@ class TensorRows(SparseRows):
     def _in_numpy(self) -> SparseRows:
         return SparseRows(*self.arrays, self.width, to_numpy(self.lengths))
 
-    def transposed(self) -> "TensorRows":
+    def transposed(self) -> TensorRows:
         if compiled_for(self.values):
             return TensorRows.on(self.device, self._in_numpy.transposed())
         columns, order = self.columns.sort(stable=True)

@@ -19,7 +19,6 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from gcvqae.support import threads
-from gcvqae.support.threads import Result, Task
 
 _BLOCK_ROWS = 2048
 _forked = False
@@ -78,7 +77,7 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return pool
 
 
-def torch_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def torch_map[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`parallel_map` for tasks that run PyTorch. They record gradients if the caller does."""
     with_gradients = torch.is_grad_enabled()
 

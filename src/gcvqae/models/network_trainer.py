@@ -1,6 +1,6 @@
 """How a model learns in epochs."""
 
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -8,7 +8,8 @@ import torch
 from gcvqae.data.log import Log
 from gcvqae.evaluation.holdout import Holdout
 from gcvqae.evaluation.metrics import Evaluation
-from gcvqae.models.trainer import Attempt, OptionsType, Trainer, item_counts_of
+from gcvqae.models.options import Options
+from gcvqae.models.trainer import Attempt, Trainer, item_counts_of
 from gcvqae.training.loop import Schedule, train_epochs
 from gcvqae.training.network import Network
 from gcvqae.training.trace import Fit
@@ -19,7 +20,7 @@ _WATCHED_CUTOFFS = (20, 100)
 _SHORT_TRAININGS = (1, 4, 16)  # epochs
 
 
-class NetworkTrainer(Trainer[OptionsType], Generic[OptionsType]):
+class NetworkTrainer[OptionsType: Options](Trainer[OptionsType]):
     network: ClassVar[type[Network]]
     schedule: Schedule
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from gcvqae.errors import GcvqaeError
 from gcvqae.support.settings import Settings, option
 
-_by_name: dict[str, type["Options"]] = {}
+_by_name: dict[str, type[Options]] = {}
 
 
 class Options(Settings):

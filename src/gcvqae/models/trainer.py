@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,8 +26,6 @@ from gcvqae.training.distributed import Tensors
 from gcvqae.training.run import Run
 from gcvqae.training.trace import Fit, Trace, require_finite
 
-OptionsType = TypeVar("OptionsType", bound=Options)
-
 
 class Attempt(NamedTuple):
     """One of the trainings that a time limit chooses among."""
@@ -41,7 +39,7 @@ class Attempt(NamedTuple):
         return f"{self.options.name} with {words}" if words else self.options.name
 
 
-class Trainer(Generic[OptionsType]):
+class Trainer[OptionsType: Options]:
     """For a model that is solved in one pass, `solve` is all there is to write."""
 
     shares_work = False  # whether several ranks can share its training

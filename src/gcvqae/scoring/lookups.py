@@ -53,7 +53,7 @@ class Lookups:
         return found[found != NO_ITEM]
 
     @cached_property
-    def together(self) -> "Together":
+    def together(self) -> Together:
         from gcvqae.scoring.together import Together
 
         return Together(self.resolver.stored)
@@ -70,7 +70,7 @@ class Lookups:
             return UserIndex(stored, quantisation, len(everyone), model.options.width)
 
     @cached_property
-    def audience(self) -> "AudienceFinder":
+    def audience(self) -> AudienceFinder:
         from gcvqae.scoring.audience.finder import LEAST_CANDIDATES, AudienceFinder
         from gcvqae.scoring.audience.regression import audience_arrays
 

@@ -32,7 +32,7 @@ class UserBatch:
     def __len__(self) -> int:
         return len(self.histories)
 
-    def take(self, rows: np.ndarray) -> "UserBatch":
+    def take(self, rows: np.ndarray) -> UserBatch:
         return UserBatch(self.ids.take(rows), self.histories.take(rows))
 
 

@@ -1,7 +1,7 @@
 """What a model is at query time: arrays, and a formula from histories to scores."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from gcvqae.kernels.arrays import Array, Arrays, beside, pick_in_rows, to_numpy
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights, rows_on
 from gcvqae.support.blas import map_products
-from gcvqae.support.threads import Result, Task
-
-OptionsType = TypeVar("OptionsType")
 
 
 class Shortlist(NamedTuple):
@@ -32,7 +29,7 @@ class Quantisation(NamedTuple):
     temperature: float
 
 
-class Scorer(Generic[OptionsType]):
+class Scorer[OptionsType]:
     """It sees item indices, never ids. On a GPU its arrays are tensors, and the same formulas run on them.
 
     `item_counts` has how many users liked each item that the model learnt.
@@ -103,6 +100,6 @@ class Scorer(Generic[OptionsType]):
             "Train hybrid, gcvqae or sparse-ease to share."
         )
 
-    def map_blocks(self, function: Callable[[Task], Result], blocks: Sequence[Task]) -> list[Result]:
+    def map_blocks[Task, Result](self, function: Callable[[Task], Result], blocks: Sequence[Task]) -> list[Result]:
         """Work through blocks of rows: side by side on a CPU, and in turn on a GPU."""
         return map_products(function, blocks) if self.device is None else list(map(function, blocks))

@@ -40,7 +40,7 @@ class Queries:
     def __len__(self) -> int:
         return len(self.histories)
 
-    def take(self, rows: np.ndarray) -> "Queries":
+    def take(self, rows: np.ndarray) -> Queries:
         only, denied = ([lists.take(rows) for lists in kind] for kind in (self.only, self.denied))
         return Queries(self.histories.take(rows), self.allowed, only, denied, self.include_seen)
 
@@ -53,7 +53,7 @@ class Lists(NamedTuple):
     personal: np.ndarray  # for each row, whether its history counted
 
     @classmethod
-    def stacked(cls, parts: Sequence["Lists"]) -> "Lists":
+    def stacked(cls, parts: Sequence[Lists]) -> Lists:
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -47,7 +47,7 @@ class Weights:
     def __init__(self, arrays: Arrays, device: Device = None, prefix: str = "") -> None:
         self.arrays, self.device, self._prefix = arrays, device, prefix
 
-    def part(self, name: str) -> "Weights":
+    def part(self, name: str) -> Weights:
         return Weights(self.arrays, self.device, f"{self._prefix}{name}.")
 
     def names(self) -> list[str]:
@@ -89,7 +89,7 @@ class Weights:
         check_starts(starts, len(columns))
         return rows_on(self.device, SparseRows(starts, columns, self.on_host(f"{name}.values", len(columns)), width))
 
-    def derived(self, name: str, build: Callable[[], Arrays]) -> "Weights":
+    def derived(self, name: str, build: Callable[[], Arrays]) -> Weights:
         """A part that follows from the others but is slow to build. Once built, it is saved with them."""
         part = self.part(name)
         if not part.names():

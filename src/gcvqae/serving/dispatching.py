@@ -6,7 +6,7 @@ from typing import Any
 from gcvqae.recommender import Recommender
 from gcvqae.serving import answers
 from gcvqae.serving.batching import Batcher
-from gcvqae.serving.lanes import Found, Lanes
+from gcvqae.serving.lanes import Lanes
 from gcvqae.serving.schemas import Listing, ListRequest, Person, ScoreRequest
 
 # Work is sized by the ids that go in and come out, since Python holds the GIL for a microsecond or two on each.
@@ -44,7 +44,7 @@ class Dispatcher:
         is_light = len(requests) <= LIGHT_BATCH and sum(map(size_of, requests)) <= LIGHT_IDS
         return await (self.light if is_light else self.heavy).lists(model, requests)
 
-    async def query(self, size: int, job: Callable[..., Found], *arguments: Any) -> Found:
+    async def query[Found](self, size: int, job: Callable[..., Found], *arguments: Any) -> Found:
         lane = self.lanes.light_queries if size <= LIGHT_IDS else self.lanes.heavy_queries
         with lane.holding(1):
             return await lane.run(job, *arguments)

@@ -4,12 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from gcvqae.serving.schemas import MAX_BATCH
 from gcvqae.support.threads import dedicated_thread, limit_threads
-
-Found = TypeVar("Found")
 
 MAX_WAITING_LISTS = 4 * MAX_BATCH
 MAX_WAITING_QUERIES = 32
@@ -23,7 +21,7 @@ class OverloadedError(Exception):
 class Lane:
     """One thread, which takes jobs in turn. Long work comes as many jobs, and so shares it."""
 
-    def __init__(self, capacity: int, gives_way_to: Sequence["Lane"] = ()) -> None:
+    def __init__(self, capacity: int, gives_way_to: Sequence[Lane] = ()) -> None:
         self.room, self.gives_way_to = capacity, gives_way_to
         # Heavy work keeps to one core, and so leaves the library's pool of threads to light work.
         with limit_threads(1 if gives_way_to else None):
@@ -42,7 +40,7 @@ class Lane:
         finally:
             self.room += amount
 
-    async def run(self, job: Callable[..., Found], *arguments: Any) -> Found:
+    async def run[Found](self, job: Callable[..., Found], *arguments: Any) -> Found:
         def give_way_and_work() -> Found:
             self.give_way()
             return job(*arguments)

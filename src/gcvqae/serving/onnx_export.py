@@ -30,10 +30,10 @@ class PaddedRows:
     def lengths(self) -> Tensor:
         return (self.values != 0).sum(1)
 
-    def scaled(self, by_column: Tensor) -> "PaddedRows":
+    def scaled(self, by_column: Tensor) -> PaddedRows:
         return replace(self, values=self.values * by_column[self.columns])
 
-    def unit_rows(self) -> "PaddedRows":
+    def unit_rows(self) -> PaddedRows:
         return replace(self, values=nn.functional.normalize(self.values))
 
     def times(self, table: Tensor) -> Tensor:

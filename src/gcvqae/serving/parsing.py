@@ -59,7 +59,7 @@ def parse(schema: type[BaseModel], content: bytes, pause: Callable[[], None] | N
         data = _load_with_pauses(content, pause) if pause else json.loads(content.decode("utf-8-sig"))
     except json.JSONDecodeError as error:
         raise HTTPException(422, f"body.{error.pos}: JSON decode error") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise HTTPException(400, "The body is not UTF-8, is nested too deep, or has too long a number.") from None
     try:
         return schema.model_validate(data, context=pause)

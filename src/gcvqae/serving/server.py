@@ -29,7 +29,7 @@ from gcvqae.support.threads import limit_threads
 try:
     from uvloop import run as _run_loop
 except ImportError:  # it has no build for Windows
-    from asyncio import run as _run_loop  # type: ignore[assignment]
+    from asyncio import run as _run_loop
 
 MAX_CONNECTIONS = 8192
 MAX_HEAD_BYTES = 80 * 2**10  # the longest URL that Granian takes, and 16 KiB of headers

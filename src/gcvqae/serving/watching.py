@@ -39,7 +39,7 @@ class _WatchedFile:
             if isinstance(self.path, BucketPath):
                 return self.path.stat()
             status = self.path.stat()
-        except (OSError, GcvqaeError):
+        except OSError, GcvqaeError:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

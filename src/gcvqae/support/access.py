@@ -54,7 +54,7 @@ class SourceFile(str):
     readers: Readers = OWNER_ONLY
 
     @classmethod
-    def at(cls, path: Path | Url) -> "SourceFile":
+    def at(cls, path: Path | Url) -> SourceFile:
         if isinstance(path, Url):  # its readers are no users of this machine
             source = cls(path)
             source.readers = None

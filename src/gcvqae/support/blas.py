@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-from gcvqae.support.threads import Result, Task, parallel_map, thread_count
+from gcvqae.support.threads import parallel_map, thread_count
 
 _lock = threading.Lock()
 _limits = ExitStack()
@@ -36,7 +36,7 @@ def _serial_blas() -> Iterator[None]:
                 _limits.close()
 
 
-def map_products(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def map_products[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`parallel_map` for tasks that multiply NumPy matrices."""
     if len(tasks) <= 1 or thread_count() == 1:
         return [function(task) for task in tasks]

@@ -9,19 +9,16 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
+from typing import Any
 
 _this_thread = threading.local()
-_query_locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()  # one for each thread that has made a query
-_held_for_fork: "list[threading.RLock]" = []
+_query_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()  # one for each thread that has made a query
+_held_for_fork: list[threading.RLock] = []
 _joining = threading.RLock()
 _building = threading.RLock()
 
 
-def holds_off_forks(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def holds_off_forks[**Arguments, Value](function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     @wraps(function)
     def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
         with _own_lock():
@@ -30,7 +27,7 @@ def holds_off_forks(function: Callable[Arguments, Value]) -> Callable[Arguments,
     return guarded
 
 
-def _own_lock() -> "threading.RLock":
+def _own_lock() -> threading.RLock:
     if not hasattr(_this_thread, "lock"):
         with _joining:
             _this_thread.lock = threading.RLock()
@@ -55,7 +52,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_wait_for_queries, after_in_parent=_let_queries_go_on, after_in_child=_let_queries_go_on)
 
 
-class built_once(cached_property[Value]):
+class built_once[Value](cached_property[Value]):
     """A cached property that only one thread builds. The building must not wait for the thread pool."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from gcvqae.errors import GcvqaeError
@@ -172,7 +172,7 @@ class BucketPath(Url):
             raise GcvqaeError(f"Cannot use {self}: {cause.rstrip('.')}.") from None
 
 
-Place: TypeAlias = Path | BucketPath
+Place = Path | BucketPath
 
 
 @cache
@@ -186,7 +186,7 @@ def names_remote_data(text: str) -> bool:
     return "://" in text and re.split("[+:]", text, maxsplit=1)[0].lower() in (*_BUCKET_SCHEMES, *_DATABASE_SCHEMES)
 
 
-def source_of(name: "str | os.PathLike[str] | Url") -> Path | Url:
+def source_of(name: str | os.PathLike[str] | Url) -> Path | Url:
     """Where something is to be read from."""
     if isinstance(name, Url):
         return name
@@ -203,7 +203,7 @@ def source_of(name: "str | os.PathLike[str] | Url") -> Path | Url:
     raise GcvqaeError(f"Cannot use {Url(scheme, location)}. Give a path, or a URL of s3, gs, postgresql or sqlite.")
 
 
-def place_of(name: "str | os.PathLike[str] | Url") -> Place:
+def place_of(name: str | os.PathLike[str] | Url) -> Place:
     """Where a file is, or is to be."""
     place = source_of(name)
     if not isinstance(place, Path | BucketPath):
@@ -211,7 +211,7 @@ def place_of(name: "str | os.PathLike[str] | Url") -> Place:
     return place
 
 
-def path_on_disk(name: "str | os.PathLike[str] | Url") -> Path:
+def path_on_disk(name: str | os.PathLike[str] | Url) -> Path:
     """For what is rewritten often, or in place."""
     place = source_of(name)
     if not isinstance(place, Path):

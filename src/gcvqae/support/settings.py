@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gcvqae.errors import GcvqaeError
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ def option(default: Any, description: str, search: Search | None = None, **limit
     return field
 
 
-def given(value: Value | None) -> Value:
+def given[Value](value: Value | None) -> Value:
     """An option that was None until the log's statistics filled it in."""
     if value is None:
         raise ValueError("an option has no value")

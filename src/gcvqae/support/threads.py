@@ -7,10 +7,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _OPERATIONS_PER_TASK = 1e6  # any fewer, and handing the task over costs more than it saves
 _this_thread = threading.local()
@@ -56,7 +52,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared_pool.cache_clear)
 
 
-def parallel_map(
+def parallel_map[Task, Result](
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     pool_of_size: Callable[[int], ThreadPoolExecutor] = _shared_pool,

@@ -7,7 +7,6 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -18,7 +17,6 @@ from gcvqae.kernels.buffers import scratch
 from gcvqae.kernels.torch_threads import torch_map
 from gcvqae.support.devices import torchrun_place
 
-Task = TypeVar("Task")
 Tensors = dict[str, Tensor]
 _KINDS = torch.bool, torch.uint8, torch.bfloat16, torch.int32, torch.float32, torch.int64
 
@@ -30,7 +28,7 @@ class ProcessGroup:
     bytes_sent: int = 0
 
     @classmethod
-    def of_torchrun(cls) -> "ProcessGroup":
+    def of_torchrun(cls) -> ProcessGroup:
         return cls(*torchrun_place())
 
     @property
@@ -53,7 +51,7 @@ class ProcessGroup:
         finally:
             signal.signal(signal.SIGINT, handler)
 
-    def map(self, function: Callable[[Task], Tensors], tasks: Sequence[Task]) -> list[Tensors]:
+    def map[Task](self, function: Callable[[Task], Tensors], tasks: Sequence[Task]) -> list[Tensors]:
         """Every rank gives the same tasks, does its share on its threads, and gets all the results in order."""
         own = torch_map(function, tasks[self.rank :: self.size])
         if self.size == 1:

@@ -1,7 +1,7 @@
 """What the loop needs of a model that learns in epochs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from scipy.sparse import csr_array
@@ -12,8 +12,6 @@ from gcvqae.training.layers import Layer
 from gcvqae.training.optimiser import Optimiser, Steps
 from gcvqae.training.run import Run
 
-OptionsType = TypeVar("OptionsType")
-
 
 class Learner(NamedTuple):
     """Runs an epoch. Besides the network's weights, `state` and `random` are all that one epoch leaves to the next."""
@@ -23,12 +21,12 @@ class Learner(NamedTuple):
     random: torch.Generator | None = None
 
     @classmethod
-    def by_gradients(cls, optimiser: Optimiser, batches: Callable[[], Sequence[Sequence[object]]]) -> "Learner":
+    def by_gradients(cls, optimiser: Optimiser, batches: Callable[[], Sequence[Sequence[object]]]) -> Learner:
         """`batches` is called as each epoch starts."""
         return cls(lambda: optimiser.epoch(batches()), optimiser.state, optimiser.random)
 
 
-class Network(nn.Module, Generic[OptionsType]):
+class Network[OptionsType](nn.Module):
     """A model's weights while it learns."""
 
     item_counts: Tensor

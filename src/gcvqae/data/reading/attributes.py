@@ -66,7 +66,7 @@ def numbers_in(column: pa.Array) -> np.ndarray | None:
         if numbers is not None:
             return numbers
         times = read_times(pa.chunked_array([column]), np.ones(len(column), bool), "", None)
-    except (GcvqaeError, pa.ArrowException):
+    except GcvqaeError, pa.ArrowException:
         return None
     return None if np.isnan(times).all() else times
 

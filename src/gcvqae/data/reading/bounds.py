@@ -4,7 +4,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +17,12 @@ _LEAST_BYTES_PER_ROW = 30
 _WORK_BYTES_PER_ROW = 20  # reading peaks at about this, plus twice the loaded columns
 _ADVICE = "Read a part of the log."
 
-Part = TypeVar("Part")
-
 
 def require_room_for(rows: int) -> None:
     memory.require_memory(_LEAST_BYTES_PER_ROW * rows, f"Reading some {rows:,} rows", _ADVICE)
 
 
-def within_memory(parts: Iterable[Part], columns_of: Callable[[Any], list[Any]] = list) -> Iterator[Part]:
+def within_memory[Part](parts: Iterable[Part], columns_of: Callable[[Any], list[Any]] = list) -> Iterator[Part]:
     """Runs of rows as Arrow columns, until there are more than the memory that was free at the start can work on."""
     free = memory.free_bytes()
     rows = size = 0
@@ -49,7 +47,7 @@ def read_pipe(pipe: IO[bytes]) -> bytes:
     return held.getvalue()
 
 
-def in_parallel(parse: Callable[[str], Part], blocks: Iterator[str]) -> Iterator[Part]:
+def in_parallel[Part](parse: Callable[[str], Part], blocks: Iterator[str]) -> Iterator[Part]:
     """Like `Executor.map`, but holding only a few blocks at a time."""
     threads = min(pa.cpu_count(), _MAX_THREADS)
     # Once it has freed a large array, glibc keeps each block's scratch memory instead of faulting it in again.

@@ -40,7 +40,7 @@ def open_frame(frame: Any) -> RawTable:
         frame = {str(name): column_of(values) for name, values in frame.items()}
     try:
         table = pa.table(frame.lazy().collect().to_arrow() if hasattr(type(frame), "lazy") else frame)
-    except (TypeError, ValueError, pa.ArrowException):
+    except TypeError, ValueError, pa.ArrowException:
         raise GcvqaeError(
             f"Cannot read this {type(frame).__name__}. Give a path, a URL, a pandas, polars, Spark or Arrow table, "
             "a dict of columns, or a SciPy sparse matrix."

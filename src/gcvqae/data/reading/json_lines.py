@@ -44,7 +44,7 @@ def open_json_lines(open_text: OpenText) -> RawTable:
 def _parse(block: str) -> pa.Table:
     try:
         return _parse_with_arrow(block)
-    except (ValueError, AttributeError, RecursionError, pa.ArrowException):
+    except ValueError, AttributeError, RecursionError, pa.ArrowException:
         return _parse_by_line(block)
 
 
@@ -82,7 +82,7 @@ def _record(line: str) -> dict[str, Any]:
         record = json.loads(line, parse_int=str)
         if isinstance(record, dict):
             return _flat(record)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     raise GcvqaeError(f"Each line must be one JSON object, but this is not: {shown([line])}.")
 

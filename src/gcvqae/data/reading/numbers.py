@@ -25,7 +25,7 @@ def plain_floats(column: pa.ChunkedArray | pa.Array) -> np.ndarray | None:
     try:
         column[:64].cast(pa.float64(), safe=False)  # a cast that fails is slow, so fail early
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 

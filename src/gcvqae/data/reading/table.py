@@ -98,7 +98,7 @@ def column_of(values: Sequence[Any]) -> pa.ChunkedArray:
     """Python values as a column: of their own type if they share one, or else as text."""
     try:
         column = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
+    except pa.ArrowException, OverflowError, TypeError:
         column = pa.array([None if _is_missing(value) else id_text(value) for value in values], pa.large_string())
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 

@@ -4,7 +4,7 @@ As published they know only the users they were trained on. Fitting a vector for
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import torch
 from scipy.sparse import csr_array
@@ -13,7 +13,6 @@ from torch.nn.functional import softplus
 
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.baselines.scorer import ScoringNetwork
-from gcvqae.models.trainer import OptionsType
 from gcvqae.training.layers import Embedding
 from gcvqae.training.optimiser import Adam
 from gcvqae.training.step import Step
@@ -79,7 +78,7 @@ def squared_size(users: Tensor, items: Tensor) -> Tensor:
     return users.square().sum(-1).mean() + items.square().sum(-1).mean()
 
 
-class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
+class PairwiseNetwork[OptionsType](ScoringNetwork[OptionsType]):
     new_user_rate: float
     new_user_l2: float
     block_pairs = 2**13  # user-item pairs scored at once, to stay in cache
@@ -148,7 +147,7 @@ class PairwiseNetwork(ScoringNetwork[OptionsType], Generic[OptionsType]):
         return self.all_scores(self.known_vectors(users), users)
 
 
-class UserTableNetwork(PairwiseNetwork[OptionsType], Generic[OptionsType]):
+class UserTableNetwork[OptionsType](PairwiseNetwork[OptionsType]):
     """A known user's vector is a row of `users`, and a new user's starts from their mean."""
 
     users: Embedding

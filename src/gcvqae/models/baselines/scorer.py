@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,16 +12,14 @@ from gcvqae.data.histories import Histories
 from gcvqae.kernels.arrays import Array, Arrays, to_device, to_numpy
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.kernels.torch_threads import limit_torch_threads, torch_map
-from gcvqae.models.trainer import OptionsType
 from gcvqae.scoring.scorer import Scorer
 from gcvqae.scoring.weights import Weights
-from gcvqae.support.threads import Result, Task
 from gcvqae.training.network import Network
 
 _NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32}
 
 
-class ScoringNetwork(Network[OptionsType], Generic[OptionsType]):
+class ScoringNetwork[OptionsType](Network[OptionsType]):
     def prepare_to_score(self) -> None:
         """Compute whatever scoring derives from the weights."""
 
@@ -39,7 +37,7 @@ class ScoringNetwork(Network[OptionsType], Generic[OptionsType]):
         raise NotImplementedError
 
 
-class NetworkScorer(Scorer[OptionsType], Generic[OptionsType]):
+class NetworkScorer[OptionsType](Scorer[OptionsType]):
     network_class: ClassVar[type[ScoringNetwork]]
 
     def __init__(self, options: OptionsType, weights: Weights) -> None:
@@ -77,7 +75,7 @@ class NetworkScorer(Scorer[OptionsType], Generic[OptionsType]):
     def item_vectors(self) -> Array:
         return self._result(self.network.item_vectors())
 
-    def map_blocks(self, function: Callable[[Task], Result], blocks: Sequence[Task]) -> list[Result]:
+    def map_blocks[Task, Result](self, function: Callable[[Task], Result], blocks: Sequence[Task]) -> list[Result]:
         return torch_map(function, blocks) if self.device is None else list(map(function, blocks))
 
     def layers_named(self, *names: str) -> Arrays:

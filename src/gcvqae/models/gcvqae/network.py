@@ -1,7 +1,5 @@
 """GC-VQAE's weights and loss."""
 
-from typing import Generic
-
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -9,9 +7,9 @@ from torch import Tensor
 from gcvqae.kernels.softmax import log_partition
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.gcvqae.copula import copula_noise
-from gcvqae.models.gcvqae.options import GCVQAE
+from gcvqae.models.gcvqae.options import GCVQAE, LatentOptions
 from gcvqae.models.gcvqae.quantiser import Quantiser, straight_through
-from gcvqae.models.gcvqae.scorer import Latent, input_weights, latent_mean, popularity_prior, query_of
+from gcvqae.models.gcvqae.scorer import input_weights, latent_mean, popularity_prior, query_of
 from gcvqae.support.settings import given
 from gcvqae.training.batches import GROUP_USERS, Shard, cut_into_shards, groups_of_similar, shard_count
 from gcvqae.training.layers import Dense, Embedding
@@ -27,7 +25,7 @@ _CODE_DECAY = 0.95
 _OWN_NEGATIVES = 0.7
 
 
-class LatentNetwork(Network[Latent], Generic[Latent]):
+class LatentNetwork[Latent: LatentOptions](Network[Latent]):
     """All but the encoder: item vectors, the copula, the quantiser and the sampled softmax."""
 
     def __init__(self, options: Latent, n_users: int, n_items: int, items: Embedding) -> None:

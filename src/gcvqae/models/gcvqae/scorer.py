@@ -1,7 +1,7 @@
 """The formulas of GC-VQAE, which training calls too, and scoring by them."""
 
 import math
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from gcvqae.scoring.scorer import Quantisation, Scorer, Shortlist
 from gcvqae.scoring.sharing import Sharing
 from gcvqae.scoring.weights import Weights
 from gcvqae.support.settings import given
-
-Latent = TypeVar("Latent", bound=LatentOptions)
 
 
 def input_weights(options: GCVQAE, item_counts: Array) -> Array:
@@ -41,7 +39,7 @@ def query_of(options: LatentOptions, latent: Array, likes: SparseRows) -> Array:
     return with_length(latent * (likes.lengths > 0)[:, None], 1 / given(options.temperature))
 
 
-class LatentScorer(Scorer[Latent], Generic[Latent]):
+class LatentScorer[Latent: LatentOptions](Scorer[Latent]):
     """An item's logit is its vector's cosine with the quantised user, plus a prior. A subclass encodes the user."""
 
     def __init__(self, options: Latent, weights: Weights) -> None:

@@ -1,7 +1,7 @@
 """Training GC-VQAE, and going on from earlier weights."""
 
 import math
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,7 @@ from gcvqae.data.log import Log
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.kernels.tensor_rows import TensorRows
 from gcvqae.models.gcvqae.network import GCVQAENetwork
-from gcvqae.models.gcvqae.options import GCVQAE
-from gcvqae.models.gcvqae.scorer import Latent
+from gcvqae.models.gcvqae.options import GCVQAE, LatentOptions
 from gcvqae.models.network_trainer import NetworkTrainer
 from gcvqae.models.trainer import item_counts_of
 from gcvqae.scoring.weights import Weights
@@ -28,7 +27,7 @@ _NEW_ITEM_PULL = 0.3  # any closer to its users, and a new item would top the li
 _OFF_ZERO = 1e-6  # for an item that neither attributes nor users place
 
 
-class LatentTrainer(NetworkTrainer[Latent], Generic[Latent]):
+class LatentTrainer[Latent: LatentOptions](NetworkTrainer[Latent]):
     shares_work = True
     advice_when_too_big = "Set a smaller width, or use the model sparse-ease."
 

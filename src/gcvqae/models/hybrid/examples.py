@@ -33,12 +33,12 @@ class Examples(NamedTuple):
     users: Tensor  # whose each list is
 
     @classmethod
-    def stacked(cls, parts: Sequence["Examples"]) -> "Examples":
+    def stacked(cls, parts: Sequence[Examples]) -> Examples:
         """With the features that all have: an earlier part of a log may lack what a later one has."""
         shared = [name for name in parts[0].features if all(name in part.features for part in parts)]
         return cls(shared, *map(torch.cat, zip(*(part.of_features(shared)[1:] for part in parts), strict=True)))
 
-    def of_features(self, names: Sequence[str]) -> "Examples":
+    def of_features(self, names: Sequence[str]) -> Examples:
         if list(names) == list(self.features):
             return self
         return self._replace(features=names, values=self.values[:, [self.features.index(name) for name in names]])
@@ -53,7 +53,7 @@ class _Block(NamedTuple):
     hits: np.ndarray
     rows: np.ndarray  # of the targets
 
-    def at_places(self, places: np.ndarray, least: int = 0) -> "_Block":
+    def at_places(self, places: np.ndarray, least: int = 0) -> _Block:
         """Unusable places make up the `least` number."""
         spare = (0, max(least - places.shape[1], 0))
 

@@ -20,7 +20,7 @@ class Ranker(NamedTuple):
     direct: Array
 
     @classmethod
-    def of(cls, stored: Weights) -> "Ranker":
+    def of(cls, stored: Weights) -> Ranker:
         features = stored.part("direct").names()
         n_units = len(stored.on_host("output", None))
         hidden = np.stack([stored.on_host(f"hidden.{name}", n_units) for name in features], 1)
@@ -40,14 +40,14 @@ class Ranker(NamedTuple):
         """Rows x places, from rows x features x places."""
         return logistic_network(values, self.hidden, self.hidden_bias, self.output, self.direct)
 
-    def without(self, names: Sequence[str]) -> "Ranker":
+    def without(self, names: Sequence[str]) -> Ranker:
         """As if those features were always zero."""
         kept = [place for place, name in enumerate(self.features) if name not in names]
         features = [self.features[place] for place in kept]
         hidden = namespace(self.hidden).take(self.hidden, beside(self.hidden, np.array(kept)), axis=1)
         return self._replace(features=features, hidden=hidden, direct=self.direct[kept])
 
-    def standing_in(self, missing: str, stand_in: str) -> "Ranker":
+    def standing_in(self, missing: str, stand_in: str) -> Ranker:
         """Without one feature. Another that is much like it gets its weights too."""
         if missing not in self.features or stand_in not in self.features:
             return self.without([missing])

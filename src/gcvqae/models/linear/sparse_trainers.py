@@ -1,7 +1,5 @@
 """Each item regressed on its nearest neighbours alone."""
 
-from typing import Generic, TypeVar
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -16,10 +14,9 @@ from gcvqae.scoring.weights import sparse_arrays
 from gcvqae.support.settings import given
 
 LONGEST_HISTORY = 2000
-SparseOptions = TypeVar("SparseOptions", SparseEASE, SLIM)
 
 
-class _SparseTrainer(Trainer[SparseOptions], Generic[SparseOptions]):
+class _SparseTrainer[SparseOptions: (SparseEASE, SLIM)](Trainer[SparseOptions]):
     advice_when_too_big = "Set a smaller number of neighbours."
     shares_work = True
 

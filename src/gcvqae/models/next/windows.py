@@ -19,10 +19,10 @@ class Stream(NamedTuple):
     users: Tensor  # whose each basket is
 
     @classmethod
-    def of(cls, baskets: Baskets, device: torch.device) -> "Stream":
+    def of(cls, baskets: Baskets, device: torch.device) -> Stream:
         return cls(TensorRows.on(device, baskets.matrix), torch.from_numpy(baskets.users).to(device))
 
-    def halved(self, chance: float, random: torch.Generator) -> "Stream":
+    def halved(self, chance: float, random: torch.Generator) -> Stream:
         """Some baskets cut in two at random, which teaches the network to finish a basket as well as to start one."""
         baskets, device = self.baskets, self.users.device
         if len(baskets) == len(baskets.columns):

@@ -73,7 +73,7 @@ class ItemEvents(NamedTuple):
     ages: np.ndarray
     is_goal: np.ndarray
 
-    def of_users(self, is_wanted: np.ndarray) -> "ItemEvents":
+    def of_users(self, is_wanted: np.ndarray) -> ItemEvents:
         kept = is_wanted[self.users]
         return ItemEvents(*(column[kept] for column in self))
 
