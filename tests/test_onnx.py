@@ -41,6 +41,13 @@ def test_onnxruntime_gives_the_librarys_scores(name, tmp_path):
     assert b"site-packages" not in path.read_bytes()
 
 
+def test_the_command_says_only_what_it_wrote(tmp_path):
+    gcvqae.train(planted_log(), "gcvqae", epochs=1).save(tmp_path / "m.gcvqae")
+    command = sys.executable, "-m", "gcvqae", "export", "m.gcvqae", "-o", "m.onnx"
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert said.splitlines()[-1].startswith("Wrote m.onnx")
+
+
 def test_a_model_with_no_fixed_graph_is_refused(shop_model, tmp_path):
     with pytest.raises(gcvqae.GcvqaeError, match="cannot be exported"):
         gcvqae.export_onnx(shop_model, tmp_path / "m.onnx")

@@ -69,7 +69,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def main() -> None:
     # NumPy's BLAS does little here, and its idle threads would spin on the cores that training needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # imports make a million objects, and collecting them all along takes a sixth
+    gc.set_threshold(500_000)  # imports make about as many objects, and collecting them all along takes a sixth
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -80,4 +80,5 @@ def main() -> None:
         message = "The machine ran out of memory." if isinstance(error, MemoryError) else str(error)
         sys.exit("Error: " + "\n".join(map(printable, message.splitlines())))
     finally:
-        atexit.register(gc.freeze)  # or Python would go through all those objects once more
+        if "triton" not in sys.modules:  # which would report each of its frozen objects as a leak
+            atexit.register(gc.freeze)  # or Python would go through all those objects once more

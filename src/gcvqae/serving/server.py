@@ -70,6 +70,7 @@ def run_server(
     _set_file_limit()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a full collection of all that was imported would stall every request
+    gc.set_threshold(100_000)  # which bounds each pause, and the garbage between two
     with limit_threads(threads):
         metrics = Metrics()
         live = LiveModel(path, device, metrics, deny)
