@@ -140,7 +140,10 @@ def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     tables = iter(tables)
     first = next(tables)
     repeating = [column.name for column in first.schema if not pa.types.is_floating(column.type)]
-    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=repeating) as writer, new_pool(1) as thread:
+    # The bounds of text take over a quarter of the time, and say little of ids that are in no order.
+    bounded = [name for name in first.column_names if not _is_text(first[name])]
+    writer = pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=repeating, write_statistics=bounded)
+    with writer, new_pool(1) as thread:
         writing = thread.submit(writer.write_table, first)
         for table in tables:  # each is worked out while the last is written
             writing.result()
