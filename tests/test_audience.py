@@ -51,7 +51,7 @@ def test_the_regression_is_scikit_learns(monkeypatch):
     random = np.random.default_rng(0)
     inputs, counts = random.normal(size=(4000, N_FEATURES)), random.integers(1, 5, 4000)
     took = inputs[:, 3] - 1 > random.logistic(size=4000)
-    expected = LogisticRegression(C=1e6).fit(inputs, took, counts)
+    expected = LogisticRegression(alpha=1e-9).fit(inputs, took, counts)
     np.testing.assert_allclose(
         regression._fitted(inputs, took, counts), [*expected.coef_[0], *expected.intercept_], atol=0.01
     )

@@ -41,7 +41,7 @@ def test_baskets_are_numbered_through_blocks_and_files(write, pairs, monkeypatch
     assert pairs(read(paths, layout="baskets")) == numbered(BASKETS * 6)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame(BASKETS), {"items": BASKETS}])
+@pytest.mark.parametrize("frame", [pd.DataFrame(map(pd.Series, BASKETS)), {"items": BASKETS}])
 def test_baskets_in_a_frame(frame, pairs):
     assert pairs(read(frame, layout="baskets")) == [(int(n), item) for n, item in numbered(BASKETS)]
 
