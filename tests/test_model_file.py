@@ -1,4 +1,6 @@
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +95,21 @@ def test_a_crafted_file_is_refused(path, change):
     rewrite(path, change)
     with pytest.raises(gcvqae.GcvqaeError, match="does not hold a usable model"):
         gcvqae.load(path).recommend("u1")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda metadata, arrays: arrays["weights/facts.new"].fill(0),
+        lambda metadata, arrays: arrays["weights/kinds"].fill(ord("1")),
+        lambda metadata, arrays: arrays.update({"weights/kinds": np.zeros(3)}),
+    ],
+)
+def test_a_crafted_hybrid_is_refused_before_any_query(tmp_path, change):
+    path = shutil.copy(Path(__file__).parent / "released/0.2.0/hybrid-kinds-attributes.gcvqae", tmp_path)
+    rewrite(path, change)
+    with pytest.raises(gcvqae.GcvqaeError, match="does not hold a usable model"):
+        gcvqae.load(path)
 
 
 def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):

@@ -7,7 +7,7 @@ from gcvqae.data.matrix import column_lengths
 from gcvqae.data.order import Order, opens_basket
 from gcvqae.kernels.arrays import Arrays
 from gcvqae.models.hybrid.fact_names import HALF_LIVES
-from gcvqae.models.hybrid.past import KINDS, kind_places
+from gcvqae.models.hybrid.past import KINDS, kind_places, named_kinds
 from gcvqae.models.rules.trainers import decayed_counts
 from gcvqae.scoring.weights import Weights
 
@@ -28,7 +28,7 @@ def timeless_facts(log: Log, recipe: Weights) -> Arrays:
         n_ratings = np.bincount(items[is_rated], minlength=n_items)
         facts["rating"] = np.bincount(items[is_rated], leads, n_items) / (n_ratings + _PRIOR_USERS)
     if "kinds" in recipe:
-        places = kind_places(histories, recipe)
+        places = kind_places(histories, named_kinds(recipe))
         for place, name in enumerate(KINDS):
             facts[name] = _against_mean(np.bincount(items[places == place], minlength=n_items), n_users)
     return _as_floats(facts)

@@ -26,6 +26,8 @@ class NewItems:
         self.features = rows_on(weights.device, self.attributes.take(items))
         self.profiles = weights.sparse("profiles", n_items, self.attributes.width)
         self.borrowed = on_cpu.sparse("borrowed", n_items, n_items)
+        if not self.is_new[self.borrowed.columns].all():
+            raise ValueError("an item that is not new borrows from others")
         self.source = SparseSource("borrowed", rows_on(weights.device, self.borrowed))
         # They are candidates only if validation has taught the ranker about such.
         self.n_places = weights.count("places.new", most=5000) if "places.new" in weights and len(items) else 0

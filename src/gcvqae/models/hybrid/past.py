@@ -54,18 +54,24 @@ def kind_arrays(log: Log) -> Arrays:
     return {"kinds": np.frombuffer(json.dumps(names).encode(), np.uint8).copy()}
 
 
-def kind_places(histories: Histories, weights: Weights) -> np.ndarray:
+def named_kinds(weights: Weights) -> list[str] | None:
+    """The inverse of `kind_arrays`."""
+    if "kinds" not in weights:
+        return None
+    return list(json.loads(weights.on_host("kinds", None, dtype=np.uint8).tobytes()))[: N_KINDS - 1]
+
+
+def kind_places(histories: Histories, names: list[str] | None) -> np.ndarray:
     """For each event, the place of its kind among KINDS, or NO_KIND."""
-    if histories.kinds is None or "kinds" not in weights:
+    if histories.kinds is None or names is None:
         return np.full(len(histories.item_indices), NO_KIND, np.int16)
-    names = json.loads(weights.on_host("kinds", None, dtype=np.uint8).tobytes())[: N_KINDS - 1]
     places = [names.index(name) if name in names else N_KINDS - 1 for name in histories.kind_names]
     return np.array([*places, NO_KIND], np.int16)[histories.kinds]
 
 
 class PastReader:
     def __init__(self, order: Order, baskets: bool, weights: Weights) -> None:
-        self.order, self.baskets, self.weights = order, baskets, weights
+        self.order, self.baskets, self.kinds = order, baskets, named_kinds(weights)
         self.end, self.horizon = 0.0, 1.0
         if order == "times":
             self.end, self.horizon = (float(weights.on_host(name, dtype=np.float64)) for name in ("end", "horizon"))
@@ -79,7 +85,7 @@ class PastReader:
             histories.item_indices,
             np.full(n_events, NOW) if times is None else times,
             baskets_ago(histories, self.order, self.baskets),
-            kind_places(histories, self.weights),
+            kind_places(histories, self.kinds),
             filled_column(histories, "ratings"),
             filled_column(histories, "weights"),
         )
