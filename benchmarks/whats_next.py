@@ -87,6 +87,13 @@ class NextSplit:
     def ndcg(self, model: gcvqae.Recommender, repeats: bool = False) -> float:
         return self.targets(model, repeats).evaluate(model.scorer, [10])["ndcg@10"]
 
+    def ndcg_of_lists(self, model: gcvqae.Recommender, lists: np.ndarray) -> float:
+        """A peer's, in the model's item indices, with a row for each user of history.csv."""
+        target, history = (model.resolver.read(self.folder / name) for name in ("target.csv", "history.csv"))
+        targets = self.targets(model, repeats=False)
+        rows = history.users.find(target.users)[targets.users]
+        return targets.judge(model.scorer, lists[rows], [10])["ndcg@10"]
+
     @cached_property
     def has_repeats(self) -> bool:
         return self.train.seen.nnz < 0.95 * len(self.train)
@@ -208,9 +215,8 @@ def sasrec(split: NextSplit) -> None:
     for name, log in (("train", split.train), ("history", history)):
         np.save(peers.arrays / f"{name}_events.npy", [log.user_indices, log.item_indices])
     seconds = run_peer("rectools", peers, "SASRec", **SASREC)["fit"]
-    targets = split.targets(model, repeats=False)
-    lists = np.load(peers.arrays / "sequence_lists.npy")[targets.users]
-    row("RecTools SASRec", targets.judge(model.scorer, lists, [10])["ndcg@10"], f"{seconds:.0f} s")
+    lists = np.load(peers.arrays / "sequence_lists.npy")
+    row("RecTools SASRec", split.ndcg_of_lists(model, lists), f"{seconds:.0f} s")
 
 
 def lightfm(split: NextSplit) -> None:
@@ -224,9 +230,8 @@ def lightfm(split: NextSplit) -> None:
     save_npz(peers.arrays / "likes.npz", history.liked)
     save_npz(peers.arrays / "features.npz", item_features(model.catalogue))
     seconds = run_peer("lightfm", peers, "new-items", no_components=128)["fit"]
-    targets = split.targets(model, repeats=False)
-    lists = np.load(peers.arrays / "new_item_lists.npy")[targets.users]
-    row("LightFM", targets.judge(model.scorer, lists, [10])["ndcg@10"], f"{seconds:.0f} s")
+    lists = np.load(peers.arrays / "new_item_lists.npy")
+    row("LightFM", split.ndcg_of_lists(model, lists), f"{seconds:.0f} s")
 
 
 def films(split: NextSplit) -> None:
