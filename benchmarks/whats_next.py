@@ -152,10 +152,10 @@ def groups(split: NextSplit) -> None:
 
 def queries(split: NextSplit) -> None:
     """Stored users' top tens, one at a time. The models take turns, so that the machine's drift touches all alike."""
-    default, plain = (
-        split.model("hybrid"),
-        split.model("hybrid", "--set", "order=none", "--set", "attributes=false", "--epochs", "2"),
-    )
+    default = split.model("hybrid")
+    blind = ["order=none", "attributes=false"]
+    same_parts = [f"{name}={getattr(default.options, name)}" for name in ("width", "neighbours", "sharp", "dense")]
+    plain = split.model("hybrid", *(f"--set={setting}" for setting in blind + same_parts), "--epochs", "2")
     asked: dict[str, tuple[gcvqae.Recommender, dict[str, Any]]] = {
         "blind to order and attributes": (plain, {}),
         "default": (default, {}),
