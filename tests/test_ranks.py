@@ -85,7 +85,9 @@ def test_ranks_end_with_the_same_network_that_sees_order(shared):
 
 def test_shared_columns_are_those_of_one_process(shared):
     alone = gcvqae.train(shared[2].train.liked, "sparse-ease", epochs=1, device="cpu")
-    assert_same_weights(gcvqae.load(shared[0] / "linear-1.gcvqae"), alone)
+    together = gcvqae.load(shared[0] / "linear-1.gcvqae")
+    assert_same_weights(together, alone)
+    assert together.report.epochs[0]["bytes_sent"] > 0
 
 
 def test_ranks_resume_from_the_leads_folder_alone(shared):

@@ -56,6 +56,7 @@ class Trainer[OptionsType: Options]:
 
     def fit(self, log: Log, epochs: int | None = None, validation: Holdout | None = None) -> Fit:
         observer, started = self.run.observer, time.perf_counter()
+        sent_before = self.run.processes.bytes_sent
         self.run.checkpoints.stage += 1
         observer.begin(self.label, "fitting", 1)
         try:
@@ -63,6 +64,8 @@ class Trainer[OptionsType: Options]:
             require_finite([float(array.sum()) for array in arrays.values()], self.label, epoch=1)
             seconds = time.perf_counter() - started
             record = {"epoch": 1, "epoch_seconds": seconds, "seconds": seconds}
+            if self.run.processes.size > 1:
+                record["bytes_sent"] = self.run.processes.bytes_sent - sent_before
             observer.record(record)
         finally:
             release_scratch()
