@@ -23,7 +23,7 @@ SLIM = {"ml-1m": 0.03, "lastfm": 0.03, "gowalla": 0.005}
 EDLAE = {"ml-1m": [(100, 0.5), (300, 0.3), (300, 0.5)], "lastfm": [(50, 0.5)], "amazon-beauty": [(50, 0.5)]}
 SEARCHED = {"implicit ALS": ("implicit", "search"), "LightFM WARP": ("lightfm", "search")}
 SEARCHED |= {f"irspack {name}": ("irspack", name) for name in ("RP3beta", "IALS", "SLIM", "EDLAE")}
-MOST_SEARCHED_ITEMS = {"EDLAE": 5000, "SLIM": 20_000}  # beyond these, a search takes hours
+MOST_SEARCHED_ITEMS = {"EDLAE": 15_000, "SLIM": 20_000}  # beyond these, a search takes too long
 
 
 def defaults(split: Split) -> None:
