@@ -64,8 +64,7 @@ class Trainer[OptionsType: Options]:
             require_finite([float(array.sum()) for array in arrays.values()], self.label, epoch=1)
             seconds = time.perf_counter() - started
             record = {"epoch": 1, "epoch_seconds": seconds, "seconds": seconds}
-            if self.run.processes.size > 1:
-                record["bytes_sent"] = self.run.processes.bytes_sent - sent_before
+            record |= self.run.processes.traffic_since(sent_before)
             observer.record(record)
         finally:
             release_scratch()

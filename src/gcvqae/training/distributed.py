@@ -35,6 +35,10 @@ class ProcessGroup:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def traffic_since(self, sent_before: int) -> dict[str, int]:
+        """For an epoch's record. A lone process has none."""
+        return {"bytes_sent": self.bytes_sent - sent_before} if self.size > 1 else {}
+
     @contextmanager
     def connected(self) -> Iterator[None]:
         if self.size == 1:

@@ -126,8 +126,7 @@ class _Stage:
             run.observer.advance(number - 1 + share)
         means = {name: float(torch.stack(readings).mean()) for name, readings in collected.items()}
         record = {"epoch": number, **means, "epoch_seconds": time.perf_counter() - started}
-        if run.processes.size > 1:
-            record["bytes_sent"] = run.processes.bytes_sent - sent_before
+        record |= run.processes.traffic_since(sent_before)
         if self.averaging:
             _average(self.network, self.live, max(1 - self.averaging, min(1, 2 / number)))
         sums = [float(weight.sum()) for weight in self.network.state_dict().values() if weight.is_floating_point()]
